@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: MIT
+# Entry points. Each folder keeps its own rules in a build.mk.
+
+VERSION := 0.1.0
+B ?= build
+PYTHON ?= python3
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wvla \
+	-Wno-unused-parameter $(if $(CI)$(WERROR),-Werror)
+VGPU_CPPFLAGS = -D_GNU_SOURCE -DVGPU_VERSION='"$(VERSION)"' -I. -Ilibvgpu -I$(B)/gen \
+	-isystem $(CUDA_HOME)/include
+VGPU_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden $(WARNINGS)
+
+# $(call objects,SOURCES)
+objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
+all:
+
+include scripts/toolkit.mk
+include libvgpu/base/build.mk
+-include libvgpu/link/build.mk
+-include libvgpu/api/build.mk
+-include libvgpu/cuda/build.mk
+-include libvgpu/cpu/build.mk
+-include tools/vgpud/build.mk
+-include tools/vgpuctl/build.mk
+-include kmod/build.mk
+-include tests/build.mk
+-include scripts/build.mk
+
+$(B)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(VGPU_CPPFLAGS) $(CPPFLAGS) $(VGPU_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+clean:
+	rm -rf $(B)
+
+-include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

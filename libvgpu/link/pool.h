@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* The GPUs that this process may use, and a link to each of their hosts. */
+#ifndef VGPU_LINK_POOL_H
+#define VGPU_LINK_POOL_H
+
+#include "link/link.h"
+
+#define VGPU_MAX_HOSTS 64
+#define VGPU_MAX_GPUS 256
+
+struct vgpu_pool_host {
+	struct vgpu_link *link;
+	char name[280]; /* HOST:PORT, for messages */
+};
+
+struct vgpu_pool_gpu {
+	unsigned int host;
+	uint8_t uuid[16];
+};
+
+struct vgpu_pool {
+	unsigned int host_count;
+	unsigned int gpu_count;
+	struct vgpu_pool_host hosts[VGPU_MAX_HOSTS];
+	struct vgpu_pool_gpu gpus[VGPU_MAX_GPUS]; /* in the user's order, each once */
+};
+
+/*
+ * Connects to the hosts of the GPUs in VGPU_DEVICES or, without it, of the /dev/vgpuN nodes.
+ * Takes a bounded time. Each host that fails is left out, with a logged line that gives the cause
+ * and the cure; so is an empty list explained. Returns -1 if no GPU remains.
+ */
+int vgpu_pool_connect(struct vgpu_pool *pool);
+
+#endif

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* The half of vgpud that loads a CUDA driver. It never runs in the daemon's own process. */
+#ifndef VGPUD_WORKER_WORKER_H
+#define VGPUD_WORKER_WORKER_H
+
+#include "base/log.h"
+#include "link/link.h"
+#include "link/usage.h"
+
+struct worker_gpu {
+	uint8_t uuid[16];
+	uint64_t memory;
+	char name[128];
+};
+
+/* Lists the GPUs of @driver, a name for dlopen(). Returns their number, or -1. */
+int worker_probe(const char *driver, struct worker_gpu *gpus, int capacity,
+		 struct vgpu_error *error);
+
+/*
+ * Runs an authenticated client's calls on the GPUs in CUDA_VISIBLE_DEVICES, and ends the process
+ * when the link ends.
+ */
+_Noreturn void worker_serve(const char *driver, struct vgpu_link *link, struct vgpu_usage *usage);
+
+#endif
