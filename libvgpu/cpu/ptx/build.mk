@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: MIT
+PTX_OBJECTS := $(call objects,$(wildcard libvgpu/cpu/ptx/*.c))
+PTX_LIBS := -lzstd -llz4 -lm
+
+# Lane loops must vectorise, round exactly as written, and may view a register as any type.
+$(PTX_OBJECTS): VGPU_CFLAGS += -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno \
+	-fno-trapping-math -ffp-contract=off -fno-strict-aliasing
