@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: MIT
+# The test programs. pytest runs them all: see Documentation/testing.md.
+
+# tests/unit/test_SUBJECT.c is a cmocka program. A fragment beside it adds the objects and archives
+# that it links as prerequisites, and system libraries as the target's LDLIBS.
+UNIT_TESTS := $(patsubst %.c,$(B)/%,$(wildcard tests/unit/test_*.c))
+
+$(UNIT_TESTS): $(B)/%: $(B)/obj/%.o $(LIBBASE)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) \
+		-Wl,--start-group $(filter %.a,$^) -Wl,--end-group $(LDLIBS) -lcmocka -lm
+
+# tests/apps/NAME.cu is built as a user would build it: NAME with nvcc's default static runtime,
+# NAME-shared with the shared one.
+STATIC_APPS := $(patsubst %.cu,$(B)/%,$(wildcard tests/apps/*.cu))
+SHARED_APPS := $(STATIC_APPS:=-shared)
+NVCC_WARNINGS := -Xcompiler -Wall,-Wextra $(if $(CI)$(WERROR),-Werror all-warnings)
+
+$(B)/obj/%.cu.o: %.cu
+	@mkdir -p $(@D)
+	$(NVCC) -O2 $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
+
+$(STATIC_APPS): $(B)/%: $(B)/obj/%.cu.o
+	@mkdir -p $(@D)
+	$(NVCC) -o $@ $<
+
+$(SHARED_APPS): $(B)/%-shared: $(B)/obj/%.cu.o
+	@mkdir -p $(@D)
+	$(NVCC) --cudart shared -Xlinker -rpath,$(CUDA_HOME)/lib64 -o $@ $<
+
+APPS := $(STATIC_APPS) $(SHARED_APPS)
+
+include $(wildcard tests/unit/*.mk tests/apps/*/build.mk)
+
+.PHONY: apps unit-tests test-programs
+apps: $(APPS)
+unit-tests: $(UNIT_TESTS)
+test-programs: apps unit-tests

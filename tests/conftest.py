@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: MIT
+import contextlib
+
+import pytest
+
+import harness
+
+
+@pytest.fixture(scope="session")
+def key(tmp_path_factory):
+    return harness.make_key(tmp_path_factory.mktemp("key") / "key")
+
+
+@pytest.fixture(scope="session")
+def daemon(key):
+    """A daemon with one CPU device, shared by all tests that do it no harm."""
+    with harness.Daemon(key) as shared:
+        yield shared
+
+
+@pytest.fixture
+def start_daemon(key):
+    """Starts daemons that last for one test. Takes harness.Daemon's arguments, less the key."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(harness.Daemon(key, *args, **kwargs))
+
+
+@pytest.fixture(params=harness.SOCKET_LINKS)
+def link(request):
+    return request.param
+
+
+def pytest_unconfigure(config):
+    """Closes the run with one plain line, in which an error counts as a failure."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None or not reporter.stats or config.option.collectonly:
+        return
+
+    def count(*outcomes):
+        return sum(len(reporter.stats.get(outcome, [])) for outcome in outcomes)
+
+    passed, failed, skipped = count("passed"), count("failed", "error"), count("skipped", "xfailed")
+    reporter.write_line(f"{passed} passed, {failed} failed, {skipped} skipped")
