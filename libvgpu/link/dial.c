@@ -1,0 +1,387 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "link/dial.h"
+#include "link/rdma.h"
+#include "link/socket.h"
+#include "link/tether.h"
+#include "link/text.h"
+
+struct dial {
+	const struct vgpu_roster *roster;
+	const struct vgpu_roster_host *host;
+	enum vgpu_purpose purpose;
+	struct vgpu_answer *answer;
+	pthread_t thread;
+	bool threaded;
+
+	const char *name;
+	struct vgpu_error *error;
+	uint64_t deadline;
+	int fd;		       /* until a link owns it */
+	struct vgpu_link *tls; /* while it is being set up */
+	struct vgpu_greeting greeting;
+	struct vgpu_request request;
+	uint8_t psk[VGPU_PSK_SIZE];
+};
+
+static int fail_lost(struct dial *dial, int cause)
+{
+	if (cause == -ETIMEDOUT)
+		return vgpu_fail(
+			dial->error,
+			"%s did not answer within %llu s; check that vgpud is what listens there, or raise VGPU_CONNECT_TIMEOUT",
+			dial->name, dial->roster->timeout_ns / NSEC_PER_SEC);
+	if (cause == -EPROTO)
+		return vgpu_fail(
+			dial->error,
+			"%s failed to prove that it has the key, or broke the protocol; check that it is the right host",
+			dial->name);
+	return vgpu_fail(
+		dial->error,
+		"%s ended the handshake: %s; check that vgpud is what listens there, and read its log",
+		dial->name, strerror(-cause));
+}
+
+static int fail_no_gpu(struct dial *dial, const struct vgpu_verdict *verdict)
+{
+	const struct vgpu_wish *wish =
+		&dial->host->wishes[MIN(le16toh(verdict->entry), dial->host->count - 1)];
+	unsigned int count = le16toh(verdict->gpu_count);
+	char gpu[VGPU_UUID_TEXT_SIZE];
+
+	if (wish->selector.kind == VGPU_SELECT_UUID)
+		vgpu_uuid_format(wish->selector.uuid, gpu);
+	else
+		snprintf(gpu, sizeof(gpu), "GPU %u", wish->selector.ordinal);
+	if (wish->attachment)
+		return vgpu_fail(dial->error, "%s no longer has %s; detach %s", dial->name, gpu,
+				 wish->attachment->path);
+	return vgpu_fail(dial->error,
+			 "%s has no %s, and serves %u in all; name an ordinal below %u, or \"all\"",
+			 dial->name, gpu, count, count);
+}
+
+static int fail_refused(struct dial *dial, const struct vgpu_verdict *verdict)
+{
+	const char *key_path = dial->roster->key_path;
+
+	switch (le32toh(verdict->code)) {
+	case VGPU_REFUSED_KEY:
+		if (key_path)
+			return vgpu_fail(
+				dial->error,
+				"%s refused the key in %s; use a copy of the key file that its vgpud was started with",
+				dial->name, key_path);
+		return vgpu_fail(
+			dial->error,
+			"%s refused the key given at attach; detach its GPUs, and attach them with its present key",
+			dial->name);
+	case VGPU_REFUSED_NO_GPU:
+		return fail_no_gpu(dial, verdict);
+	case VGPU_REFUSED_BUSY:
+		return vgpu_fail(dial->error,
+				 "%s cannot take another client; try again later, or read its log",
+				 dial->name);
+	case VGPU_REFUSED_NO_RDMA:
+		return vgpu_fail(
+			dial->error,
+			"%s has no RDMA device at that address; set one up, or attach again with --link tls",
+			dial->name);
+	}
+	return vgpu_fail(
+		dial->error,
+		"%s refused the request with code %u; run the same vgpu release on both ends",
+		dial->name, le32toh(verdict->code));
+}
+
+static int check_identity(struct dial *dial)
+{
+	for (unsigned int i = 0; i < dial->host->count; i++) {
+		const struct vgpu_attachment *attachment = dial->host->wishes[i].attachment;
+
+		if (attachment &&
+		    memcmp(attachment->identity, dial->greeting.identity, VGPU_IDENTITY_SIZE))
+			return vgpu_fail(
+				dial->error,
+				"%s is not the host that %s was attached to, or has been renamed; detach it and attach it again",
+				dial->name, attachment->path);
+	}
+	memcpy(dial->answer->identity, dial->greeting.identity, VGPU_IDENTITY_SIZE);
+	return 0;
+}
+
+static int receive_greeting(struct dial *dial)
+{
+	const size_t prefix = offsetof(struct vgpu_greeting, nonce);
+	struct vgpu_greeting *greeting = &dial->greeting;
+	unsigned int version;
+	int result;
+
+	result = vgpu_socket_receive(dial->fd, greeting, prefix, dial->deadline);
+	if (result)
+		return fail_lost(dial, result);
+	if (le32toh(greeting->magic) != VGPU_HANDSHAKE_MAGIC)
+		return vgpu_fail(dial->error,
+				 "what listens at %s is not vgpud; check the host and the port",
+				 dial->name);
+
+	version = MIN(le16toh(greeting->version), VGPU_PROTOCOL_VERSION);
+	if (version < VGPU_PROTOCOL_MIN_VERSION || version < le16toh(greeting->min_version))
+		return vgpu_fail(
+			dial->error,
+			"%s speaks protocol version %u, and this client version %u; upgrade vgpu on %s",
+			dial->name, le16toh(greeting->version), VGPU_PROTOCOL_VERSION,
+			version < VGPU_PROTOCOL_MIN_VERSION ? "that host" : "this machine");
+	dial->request.version = htole16(version);
+
+	result = vgpu_socket_receive(dial->fd, (char *)greeting + prefix,
+				     sizeof(*greeting) - prefix, dial->deadline);
+	return result ? fail_lost(dial, result) : check_identity(dial);
+}
+
+static int sign_request(struct dial *dial, struct vgpu_proofs *proofs)
+{
+	const struct vgpu_roster *roster = dial->roster;
+	struct vgpu_request *request = &dial->request;
+
+	for (unsigned int i = 0; !roster->key_path && i < dial->host->count; i++)
+		if (vgpu_attachment_prove(dial->host->wishes[i].attachment,
+					  le16toh(request->version), le16toh(request->link),
+					  dial->greeting.nonce, proofs->of[i], dial->error))
+			return -1;
+
+	if ((roster->key_path &&
+	     vgpu_request_prove(&roster->key, &dial->greeting, request, proofs)) ||
+	    vgpu_request_seal(proofs, &dial->greeting, request, dial->psk, request->tag))
+		return vgpu_fail(dial->error, "OpenSSL cannot compute HMAC-SHA256");
+	return 0;
+}
+
+static int send_request(struct dial *dial)
+{
+	const struct vgpu_roster_host *host = dial->host;
+	struct vgpu_request *request = &dial->request;
+	struct iovec whole = { request, vgpu_request_size(host->count) };
+	struct vgpu_proofs proofs;
+	int result;
+
+	request->magic = htole32(VGPU_HANDSHAKE_MAGIC);
+	request->count = htole16(host->count);
+	request->purpose = htole16(dial->purpose);
+	request->link = htole16(dial->purpose == VGPU_PURPOSE_WORK ? host->link : VGPU_LINK_TLS);
+	request->pid = htole32(getpid());
+	for (unsigned int i = 0; i < host->count; i++) {
+		const struct vgpu_selector *selector = &host->wishes[i].selector;
+
+		request->entries[i].kind = htole32(selector->kind);
+		request->entries[i].ordinal = htole32(selector->ordinal);
+		memcpy(request->entries[i].uuid, selector->uuid, VGPU_UUID_SIZE);
+	}
+
+	result = sign_request(dial, &proofs);
+	explicit_bzero(&proofs, sizeof(proofs));
+	if (result)
+		return -1;
+	result = vgpu_socket_send(dial->fd, &whole, 1, dial->deadline);
+	return result ? fail_lost(dial, result) : 0;
+}
+
+static int start_tls(struct dial *dial)
+{
+	struct vgpu_verdict verdict;
+	int result = vgpu_socket_receive(dial->fd, &verdict, sizeof(verdict), dial->deadline);
+
+	if (result)
+		return fail_lost(dial, result);
+	if (le32toh(verdict.code) != VGPU_ACCEPTED)
+		return fail_refused(dial, &verdict);
+
+	result = vgpu_tls_create(dial->fd, false, dial->psk, dial->deadline, &dial->tls);
+	if (result)
+		return fail_lost(dial, result);
+	dial->fd = -1;
+	return 0;
+}
+
+static int receive_secure(struct dial *dial, void *buffer, size_t length)
+{
+	int result = dial->tls->ops->receive(dial->tls, buffer, length);
+
+	return result ? fail_lost(dial, result) : 0;
+}
+
+static int receive_report(struct dial *dial)
+{
+	uint32_t length;
+
+	if (receive_secure(dial, &length, sizeof(length)))
+		return -1;
+	length = le32toh(length);
+	if (length > VGPU_REPORT_LIMIT)
+		return fail_lost(dial, -EPROTO);
+	dial->answer->report = calloc(1, length + 1);
+	if (!dial->answer->report)
+		return fail_lost(dial, -ENOMEM);
+	return receive_secure(dial, dial->answer->report, length);
+}
+
+static int receive_welcome(struct dial *dial, struct vgpu_welcome *welcome)
+{
+	struct vgpu_answer *answer = dial->answer;
+	unsigned int count;
+
+	if (receive_secure(dial, welcome, sizeof(*welcome)))
+		return -1;
+	if (le32toh(welcome->code) != VGPU_ACCEPTED)
+		return fail_refused(dial, &(struct vgpu_verdict){ .code = welcome->code });
+
+	count = le16toh(welcome->count);
+	if (!count || count > VGPU_MAX_HOST_GPUS)
+		return fail_lost(dial, -EPROTO);
+	if (receive_secure(dial, answer->grants, count * sizeof(answer->grants[0])))
+		return -1;
+	for (unsigned int i = 0; i < count; i++)
+		if (le32toh(answer->grants[i].entry) >= dial->host->count)
+			return fail_lost(dial, -EPROTO);
+	answer->grant_count = count;
+	return 0;
+}
+
+static struct vgpu_link *connect_rdma(struct dial *dial, const struct vgpu_welcome *welcome)
+{
+	unsigned int timeout_ms =
+		MIN(dial->roster->timeout_ns / NSEC_PER_MSEC, VGPU_CONNECT_MAX_MS);
+	struct vgpu_rdma_offer offer = { .port = le16toh(welcome->rdma_port) };
+	struct vgpu_link *rdma, *link;
+
+	memcpy(offer.client_token, welcome->client_token, VGPU_TOKEN_SIZE);
+	memcpy(offer.worker_token, welcome->worker_token, VGPU_TOKEN_SIZE);
+	rdma = vgpu_rdma_connect(dial->host->wishes[0].attachment, &offer, timeout_ms, dial->error);
+	if (!rdma)
+		return NULL;
+	link = vgpu_tether_create(rdma, dial->fd);
+	if (!link) {
+		rdma->ops->destroy(rdma);
+		fail_lost(dial, -ENOMEM);
+	}
+	return link;
+}
+
+static int start_link(struct dial *dial)
+{
+	struct vgpu_answer *answer = dial->answer;
+	struct vgpu_link *tls = dial->tls;
+	struct vgpu_welcome welcome;
+
+	if (receive_welcome(dial, &welcome))
+		return -1;
+	dial->tls = NULL;
+	if (dial->host->link == VGPU_LINK_TLS) {
+		vgpu_tls_keep(tls);
+		answer->link = tls;
+		return 0;
+	}
+
+	dial->fd = vgpu_tls_drop(tls);
+	if (dial->host->link == VGPU_LINK_RDMA)
+		answer->link = connect_rdma(dial, &welcome);
+	else if (!(answer->link = vgpu_tcp_create(dial->fd)))
+		fail_lost(dial, -ENOMEM);
+	if (!answer->link)
+		return -1;
+	dial->fd = -1;
+	return 0;
+}
+
+static int shake_hands(struct dial *dial)
+{
+	socklen_t size = sizeof(dial->answer->address);
+
+	dial->deadline = vgpu_now_ns() + dial->roster->timeout_ns;
+	dial->fd = vgpu_socket_connect(&dial->host->endpoint, dial->deadline, dial->error);
+	if (dial->fd < 0 || receive_greeting(dial))
+		return -1;
+	if (getpeername(dial->fd, (struct sockaddr *)&dial->answer->address, &size))
+		return fail_lost(dial, -errno);
+	vgpu_address_unmap(&dial->answer->address);
+
+	dial->deadline = vgpu_now_ns() + dial->roster->timeout_ns;
+	if (send_request(dial) || start_tls(dial))
+		return -1;
+	return dial->purpose == VGPU_PURPOSE_WORK ? start_link(dial) : receive_report(dial);
+}
+
+static void *dial_run(void *argument)
+{
+	struct dial *dial = argument;
+
+	dial->answer->result = shake_hands(dial);
+	explicit_bzero(dial->psk, sizeof(dial->psk));
+	if (dial->tls)
+		dial->tls->ops->destroy(dial->tls);
+	if (dial->fd >= 0)
+		close(dial->fd);
+	return NULL;
+}
+
+static void dial_start(struct dial *dial)
+{
+	pthread_attr_t attributes;
+	sigset_t all;
+
+	/* The program's signals belong to its own threads. */
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	pthread_attr_setsigmask_np(&attributes, &all);
+	dial->threaded = !pthread_create(&dial->thread, &attributes, dial_run, dial);
+	pthread_attr_destroy(&attributes);
+
+	if (!dial->threaded)
+		dial->answer->result = vgpu_fail(
+			dial->error, "cannot start a thread to reach %s; raise \"ulimit -u\"",
+			dial->name);
+}
+
+struct vgpu_answer *vgpu_dial(struct vgpu_roster *roster, enum vgpu_purpose purpose,
+			      struct vgpu_error *error)
+{
+	struct vgpu_answer *answers = calloc(roster->host_count, sizeof(*answers));
+	struct dial *dials = calloc(roster->host_count, sizeof(*dials));
+
+	if (!answers || !dials || vgpu_crypto_start()) {
+		vgpu_fail(error, "out of memory");
+		free(answers);
+		free(dials);
+		return NULL;
+	}
+
+	for (unsigned int i = 0; i < roster->host_count; i++) {
+		dials[i] = (struct dial){ .roster = roster,
+					  .host = &roster->hosts[i],
+					  .purpose = purpose,
+					  .answer = &answers[i],
+					  .name = roster->hosts[i].endpoint.name,
+					  .error = &answers[i].error };
+		dial_start(&dials[i]);
+	}
+	for (unsigned int i = 0; i < roster->host_count; i++)
+		if (dials[i].threaded)
+			pthread_join(dials[i].thread, NULL);
+	free(dials);
+	return answers;
+}
+
+void vgpu_answers_free(struct vgpu_answer *answers, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		free(answers[i].report);
+	free(answers);
+}

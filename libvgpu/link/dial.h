@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The client's end of the handshake. */
+#ifndef VGPU_LINK_DIAL_H
+#define VGPU_LINK_DIAL_H
+
+#include "link/handshake.h"
+#include "link/roster.h"
+
+/* What came of dialling one host. */
+struct vgpu_answer {
+	int result; /* 0, or -1 with @error set */
+	struct vgpu_error error;
+	struct sockaddr_storage address;
+	uint8_t identity[VGPU_IDENTITY_SIZE];
+
+	/* For VGPU_PURPOSE_WORK. The link is the caller's. */
+	struct vgpu_link *link;
+	unsigned int grant_count;
+	struct vgpu_grant grants[VGPU_MAX_HOST_GPUS];
+
+	/* For the other purposes: JSON text. */
+	char *report;
+};
+
+/*
+ * Dials all hosts at once, so that silent ones cost one time-out between them. Returns an answer
+ * for each, or NULL.
+ */
+struct vgpu_answer *vgpu_dial(struct vgpu_roster *roster, enum vgpu_purpose purpose,
+			      struct vgpu_error *error);
+void vgpu_answers_free(struct vgpu_answer *answers, unsigned int count);
+
+#endif

@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: MIT */
+/* What a client and vgpud say before the first call. Documentation/handshake.md has the steps. */
+#ifndef VGPU_LINK_HANDSHAKE_H
+#define VGPU_LINK_HANDSHAKE_H
+
+#include <endian.h>
+
+#include "link/key.h"
+#include "link/stream.h"
+#include "link/target.h"
+
+#define VGPU_HANDSHAKE_MAGIC 0x55504776 /* "vGPU" */
+#define VGPU_PROTOCOL_VERSION 1
+#define VGPU_PROTOCOL_MIN_VERSION 1
+
+#define VGPU_TAG_SIZE 32
+#define VGPU_REPORT_LIMIT (16U << 20)
+
+/* Its first three fields are the same in every version. */
+struct vgpu_greeting {
+	__le32 magic;
+	__le16 version;
+	__le16 min_version;
+	__u8 nonce[VGPU_NONCE_SIZE];
+	__u8 identity[VGPU_IDENTITY_SIZE];
+};
+
+enum vgpu_purpose {
+	VGPU_PURPOSE_WORK = 1,
+	VGPU_PURPOSE_DESCRIBE = 2,
+	VGPU_PURPOSE_STATUS = 3,
+};
+
+struct vgpu_request_entry {
+	__le32 kind; /* enum vgpu_selector_kind */
+	__le32 ordinal;
+	__u8 uuid[VGPU_UUID_SIZE];
+};
+
+/* The client's hello. Only @count entries travel. */
+struct vgpu_request {
+	__le32 magic;
+	__le16 version;
+	__le16 count;
+	__le16 purpose; /* enum vgpu_purpose */
+	__le16 link;	/* enum vgpu_link_kind */
+	__le32 pid;
+	__u8 tag[VGPU_TAG_SIZE];
+	struct vgpu_request_entry entries[VGPU_MAX_HOST_GPUS];
+};
+
+enum vgpu_verdict_code {
+	VGPU_ACCEPTED = 0,
+	VGPU_REFUSED_VERSION = 1,
+	VGPU_REFUSED_MALFORMED = 2,
+	VGPU_REFUSED_KEY = 3,
+	VGPU_REFUSED_NO_GPU = 4,
+	VGPU_REFUSED_BUSY = 5,
+	VGPU_REFUSED_NO_RDMA = 6,
+};
+
+struct vgpu_verdict {
+	__le32 code;
+	__le16 entry;	  /* for VGPU_REFUSED_NO_GPU: the first that names none */
+	__le16 gpu_count; /* likewise: how many the host has */
+};
+
+struct vgpu_grant {
+	__le32 entry; /* the first that names this GPU */
+	__u8 uuid[VGPU_UUID_SIZE];
+};
+
+/* The worker's first message, over TLS. @count grants follow it. */
+struct vgpu_welcome {
+	__le32 code; /* enum vgpu_verdict_code */
+	__le16 count;
+	__le16 rdma_port;
+	__u8 client_token[VGPU_TOKEN_SIZE];
+	__u8 worker_token[VGPU_TOKEN_SIZE];
+};
+
+/* One for each entry of a request. */
+struct vgpu_proofs {
+	uint8_t of[VGPU_MAX_HOST_GPUS][VGPU_PROOF_SIZE];
+};
+
+static inline size_t vgpu_request_size(unsigned int count)
+{
+	return offsetof(struct vgpu_request, entries) + count * sizeof(struct vgpu_request_entry);
+}
+
+/* Both functions need a request whose count is in range, and fail with -1 if OpenSSL does. */
+
+/* Makes the proofs of all entries, as the module makes that of one. */
+int vgpu_request_prove(const struct vgpu_key *key, const struct vgpu_greeting *greeting,
+		       const struct vgpu_request *request, struct vgpu_proofs *proofs);
+
+/* Derives the connection's secret, and the tag that @request must carry. */
+int vgpu_request_seal(const struct vgpu_proofs *proofs, const struct vgpu_greeting *greeting,
+		      const struct vgpu_request *request, uint8_t psk[VGPU_PSK_SIZE],
+		      uint8_t tag[VGPU_TAG_SIZE]);
+
+/*
+ * The host's judgement of the first @length bytes of a request. Returns how many more it needs, or
+ * 0 with @code set and, if that is VGPU_ACCEPTED, @psk too.
+ */
+size_t vgpu_request_check(const struct vgpu_key *key, const struct vgpu_greeting *greeting,
+			  const struct vgpu_request *request, size_t length,
+			  enum vgpu_verdict_code *code, uint8_t psk[VGPU_PSK_SIZE]);
+
+#endif

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "link/dial.h"
+#include "link/pool.h"
+#include "link/text.h"
+
+#define NOT_IN_POOL (-1)
+
+struct merge {
+	struct vgpu_pool *pool;
+	const struct vgpu_roster *roster;
+	const struct vgpu_answer *answers;
+	int places[VGPU_MAX_HOSTS];			   /* of the roster's hosts in the pool */
+	const struct vgpu_answer *sources[VGPU_MAX_HOSTS]; /* of the pool's hosts */
+	unsigned int excess;
+};
+
+/* One host may have been named in two ways. */
+static bool is_listed(const struct merge *merge, const struct vgpu_answer *answer,
+		      const uint8_t *uuid)
+{
+	for (unsigned int i = 0; i < merge->pool->gpu_count; i++) {
+		const struct vgpu_pool_gpu *gpu = &merge->pool->gpus[i];
+
+		if (!memcmp(gpu->uuid, uuid, VGPU_UUID_SIZE) &&
+		    !memcmp(merge->sources[gpu->host]->identity, answer->identity,
+			    VGPU_IDENTITY_SIZE))
+			return true;
+	}
+	return false;
+}
+
+static void add_gpu(struct merge *merge, unsigned int host, const uint8_t *uuid)
+{
+	const struct vgpu_answer *answer = &merge->answers[host];
+	struct vgpu_pool *pool = merge->pool;
+
+	if (is_listed(merge, answer, uuid))
+		return;
+	if (pool->gpu_count == VGPU_MAX_GPUS) {
+		merge->excess++;
+		return;
+	}
+	if (merge->places[host] == NOT_IN_POOL) {
+		struct vgpu_pool_host *added = &pool->hosts[pool->host_count];
+
+		added->link = answer->link;
+		memcpy(added->name, merge->roster->hosts[host].endpoint.name, sizeof(added->name));
+		merge->sources[pool->host_count] = answer;
+		merge->places[host] = pool->host_count++;
+	}
+	pool->gpus[pool->gpu_count].host = merge->places[host];
+	memcpy(pool->gpus[pool->gpu_count++].uuid, uuid, VGPU_UUID_SIZE);
+}
+
+static void add_position(struct merge *merge, unsigned int position)
+{
+	for (unsigned int host = 0; host < merge->roster->host_count; host++) {
+		const struct vgpu_wish *wishes = merge->roster->hosts[host].wishes;
+		const struct vgpu_answer *answer = &merge->answers[host];
+
+		for (unsigned int i = 0; answer->link && i < answer->grant_count; i++)
+			if (wishes[le32toh(answer->grants[i].entry)].position == position)
+				add_gpu(merge, host, answer->grants[i].uuid);
+	}
+}
+
+static void merge_answers(struct vgpu_pool *pool, const struct vgpu_roster *roster,
+			  const struct vgpu_answer *answers)
+{
+	struct merge merge = { .pool = pool, .roster = roster, .answers = answers };
+
+	for (unsigned int host = 0; host < VGPU_MAX_HOSTS; host++)
+		merge.places[host] = NOT_IN_POOL;
+	for (unsigned int position = 0; position < roster->wish_count; position++)
+		add_position(&merge, position);
+
+	for (unsigned int host = 0; host < roster->host_count; host++) {
+		if (answers[host].result)
+			vgpu_log("%s", answers[host].error.text);
+		else if (merge.places[host] == NOT_IN_POOL)
+			answers[host].link->ops->destroy(answers[host].link);
+	}
+	if (merge.excess)
+		vgpu_log("a process can use at most %d GPUs, so %u are left out; name fewer",
+			 VGPU_MAX_GPUS, merge.excess);
+}
+
+static int connect_all(struct vgpu_pool *pool, struct vgpu_error *error)
+{
+	const char *targets = vgpu_variable("VGPU_DEVICES");
+	enum vgpu_link_kind link = VGPU_LINK_AUTO;
+	struct vgpu_answer *answers;
+	struct vgpu_roster *roster;
+	int result = -1;
+
+	if (targets && vgpu_roster_link(vgpu_variable("VGPU_LINK"), &link, error))
+		return -1;
+	roster = vgpu_roster_create(targets, vgpu_key_path(NULL), link, error);
+	if (!roster)
+		return -1;
+
+	answers = vgpu_dial(roster, VGPU_PURPOSE_WORK, error);
+	if (answers) {
+		merge_answers(pool, roster, answers);
+		vgpu_answers_free(answers, roster->host_count);
+		result = 0;
+	}
+	vgpu_roster_destroy(roster);
+	return result;
+}
+
+int vgpu_pool_connect(struct vgpu_pool *pool)
+{
+	struct vgpu_error error;
+
+	pool->host_count = 0;
+	pool->gpu_count = 0;
+	if (connect_all(pool, &error))
+		vgpu_log("%s", error.text);
+	return pool->gpu_count ? 0 : -1;
+}

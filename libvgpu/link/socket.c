@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "link/socket.h"
+
+#define KEEPALIVE_SECONDS 5
+
+/* getaddrinfo() has no deadline, so it runs in a thread that the caller may leave behind. */
+struct lookup {
+	atomic_int references;
+	struct vgpu_endpoint endpoint;
+	struct addrinfo *addresses;
+	int status;
+};
+
+static void lookup_put(struct lookup *lookup)
+{
+	if (atomic_fetch_sub(&lookup->references, 1) > 1)
+		return;
+	if (lookup->addresses)
+		freeaddrinfo(lookup->addresses);
+	free(lookup);
+}
+
+static void *lookup_run(void *argument)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
+	struct lookup *lookup = argument;
+	char port[8];
+
+	snprintf(port, sizeof(port), "%u", lookup->endpoint.port);
+	lookup->status = getaddrinfo(lookup->endpoint.host, port, &hints, &lookup->addresses);
+	lookup_put(lookup);
+	return NULL;
+}
+
+/* Returns 0 or an error of getaddrinfo(). */
+static int resolve(const struct vgpu_endpoint *endpoint, uint64_t deadline,
+		   struct addrinfo **addresses)
+{
+	struct timespec until = vgpu_timespec(deadline);
+	struct lookup *lookup = malloc(sizeof(*lookup));
+	int status = EAI_AGAIN;
+	pthread_t thread;
+
+	if (!lookup)
+		return EAI_MEMORY;
+	*lookup = (struct lookup){ .references = 2, .endpoint = *endpoint };
+	if (pthread_create(&thread, NULL, lookup_run, lookup)) {
+		free(lookup);
+		return EAI_MEMORY;
+	}
+	if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &until)) {
+		pthread_detach(thread);
+	} else {
+		status = lookup->status;
+		*addresses = lookup->addresses;
+		lookup->addresses = NULL;
+	}
+	lookup_put(lookup);
+	return status;
+}
+
+static int wait_for(int fd, short events, uint64_t deadline)
+{
+	struct pollfd watch = { .fd = fd, .events = events };
+	int ready;
+
+	do {
+		uint64_t now = vgpu_now_ns();
+		struct timespec left = vgpu_timespec(deadline > now ? deadline - now : 0);
+
+		ready = ppoll(&watch, 1, deadline == VGPU_NO_DEADLINE ? NULL : &left, NULL);
+	} while (ready < 0 && errno == EINTR);
+	if (ready < 0)
+		return -errno;
+	return ready ? 0 : -ETIMEDOUT;
+}
+
+int vgpu_socket_tune(int fd)
+{
+	static const struct {
+		int level, name, value;
+	} options[] = {
+		{ IPPROTO_TCP, TCP_NODELAY, 1 },
+		{ SOL_SOCKET, SO_KEEPALIVE, 1 },
+		{ IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS },
+		{ IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS },
+		{ IPPROTO_TCP, TCP_USER_TIMEOUT, VGPU_DEAD_PEER_SECONDS * 1000 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+		if (setsockopt(fd, options[i].level, options[i].name, &options[i].value,
+			       sizeof(int)))
+			return -errno;
+	return 0;
+}
+
+static int finish_connect(int fd, const struct addrinfo *address, uint64_t deadline)
+{
+	socklen_t size = sizeof(int);
+	int result;
+
+	if (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EINPROGRESS)
+		return -errno;
+	result = wait_for(fd, POLLOUT, deadline);
+	if (result)
+		return result;
+	if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &result, &size) || fcntl(fd, F_SETFL, 0))
+		return -errno;
+	return result ? -result : vgpu_socket_tune(fd);
+}
+
+static int connect_address(const struct addrinfo *address, uint64_t deadline)
+{
+	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int result;
+
+	if (fd < 0)
+		return -errno;
+	result = finish_connect(fd, address, deadline);
+	if (!result)
+		return fd;
+	close(fd);
+	return result;
+}
+
+int vgpu_socket_connect(const struct vgpu_endpoint *endpoint, uint64_t deadline,
+			struct vgpu_error *error)
+{
+	struct addrinfo *addresses = NULL;
+	int status = resolve(endpoint, deadline, &addresses);
+	int fd = -EHOSTUNREACH;
+
+	if (status)
+		return vgpu_fail(error,
+				 "cannot find the host %s: %s; check its name, or give its address",
+				 endpoint->host, gai_strerror(status));
+
+	for (struct addrinfo *address = addresses; address && fd < 0; address = address->ai_next) {
+		uint64_t now = MIN(vgpu_now_ns(), deadline);
+
+		/* A silent address must leave time for the next. */
+		fd = connect_address(address, address->ai_next ? (now + deadline) / 2 : deadline);
+	}
+	freeaddrinfo(addresses);
+
+	if (fd < 0)
+		return vgpu_fail(
+			error,
+			"cannot reach %s: %s; check that vgpud runs there and that no firewall blocks its port",
+			endpoint->name, strerror(-fd));
+	return fd;
+}
+
+/* After a failed call: 0 if it is to be made again. */
+static int prepare_retry(int fd, short events, uint64_t deadline)
+{
+	if (errno == EAGAIN)
+		return wait_for(fd, events, deadline);
+	return errno == EINTR ? 0 : -errno;
+}
+
+int vgpu_socket_send(int fd, const struct iovec *parts, int count, uint64_t deadline)
+{
+	int flags = MSG_NOSIGNAL | (deadline == VGPU_NO_DEADLINE ? 0 : MSG_DONTWAIT);
+	size_t done = 0; /* of the first part */
+
+	while (count) {
+		struct msghdr message = { .msg_iov = (struct iovec *)parts,
+					  .msg_iovlen = MIN(count, IOV_MAX) };
+		ssize_t sent = done ? send(fd, (char *)parts->iov_base + done,
+					   parts->iov_len - done, flags)
+				    : sendmsg(fd, &message, flags);
+
+		if (sent < 0) {
+			int result = prepare_retry(fd, POLLOUT, deadline);
+
+			if (result)
+				return result;
+			continue;
+		}
+		for (done += sent; count && done >= parts->iov_len; parts++, count--)
+			done -= parts->iov_len;
+	}
+	return 0;
+}
+
+ssize_t vgpu_socket_receive_some(int fd, struct iovec *parts, int count, uint64_t deadline)
+{
+	struct msghdr message = { .msg_iov = parts, .msg_iovlen = count };
+	int result = 0;
+
+	while (!result) {
+		ssize_t received =
+			recvmsg(fd, &message, deadline == VGPU_NO_DEADLINE ? 0 : MSG_DONTWAIT);
+
+		if (received >= 0)
+			return received ? received : -ECONNRESET;
+		result = prepare_retry(fd, POLLIN, deadline);
+	}
+	return result;
+}
+
+int vgpu_socket_receive(int fd, void *buffer, size_t length, uint64_t deadline)
+{
+	for (size_t done = 0; done < length;) {
+		struct iovec rest = { (char *)buffer + done, length - done };
+		ssize_t received = vgpu_socket_receive_some(fd, &rest, 1, deadline);
+
+		if (received < 0)
+			return (int)received;
+		done += received;
+	}
+	return 0;
+}
+
+void vgpu_address_unmap(struct sockaddr_storage *address)
+{
+	struct sockaddr_in ipv4 = { .sin_family = AF_INET };
+	struct sockaddr_in6 ipv6;
+
+	memcpy(&ipv6, address, sizeof(ipv6));
+	if (address->ss_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&ipv6.sin6_addr))
+		return;
+	ipv4.sin_port = ipv6.sin6_port;
+	ipv4.sin_addr.s_addr = ipv6.sin6_addr.s6_addr32[3];
+	memset(address, 0, sizeof(*address));
+	memcpy(address, &ipv4, sizeof(ipv4));
+}
+
+void vgpu_address_to_endpoint(const struct sockaddr_storage *address,
+			      struct vgpu_endpoint *endpoint)
+{
+	char host[sizeof(endpoint->host)] = "unknown";
+	char port[8] = "0";
+
+	getnameinfo((const struct sockaddr *)address, sizeof(*address), host, sizeof(host), port,
+		    sizeof(port), NI_NUMERICHOST | NI_NUMERICSERV);
+	vgpu_endpoint_set(endpoint, host, strtoul(port, NULL, 10));
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* TCP with deadlines. Calls without a struct vgpu_error return a negative errno on failure. */
+#ifndef VGPU_LINK_SOCKET_H
+#define VGPU_LINK_SOCKET_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include "link/target.h"
+
+/* Deadlines are times of vgpu_now_ns(). */
+#define VGPU_NO_DEADLINE 0
+
+/* A peer that acknowledges nothing for this long is given up. */
+#define VGPU_DEAD_PEER_SECONDS 30
+
+/* Returns a connected, blocking, tuned socket, or -1. */
+int vgpu_socket_connect(const struct vgpu_endpoint *endpoint, uint64_t deadline,
+			struct vgpu_error *error);
+
+/* No delay for small writes, and a bound on how long a dead peer goes unnoticed. */
+int vgpu_socket_tune(int fd);
+
+/* Sends all of @parts. */
+int vgpu_socket_send(int fd, const struct iovec *parts, int count, uint64_t deadline);
+
+/* Waits for at least one byte, and returns how many came. The end of the stream is -ECONNRESET. */
+ssize_t vgpu_socket_receive_some(int fd, struct iovec *parts, int count, uint64_t deadline);
+int vgpu_socket_receive(int fd, void *buffer, size_t length, uint64_t deadline);
+
+/* Turns the IPv4-mapped address of a dual-stack socket into the IPv4 one that it stands for. */
+void vgpu_address_unmap(struct sockaddr_storage *address);
+void vgpu_address_to_endpoint(const struct sockaddr_storage *address,
+			      struct vgpu_endpoint *endpoint);
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* What vgpud and vgpuctl do alike. */
+#ifndef TOOLS_COMMON_TOOL_H
+#define TOOLS_COMMON_TOOL_H
+
+#include <getopt.h>
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/log.h"
+
+#define EXIT_USAGE 2
+
+/* Logs one line and exits with @status. */
+_Noreturn void tool_die(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Exits with @status, or with a failure if standard output could not be written. */
+_Noreturn void tool_exit(int status);
+
+_Noreturn void tool_print_version(void);
+
+/* getopt_long(), but a bad option ends the program with one line. @letters must include ':'. */
+int tool_next_option(int argc, char **argv, const char *letters, const struct option *options);
+
+/* Finds @relative, such as "bin/vgpud", in the tree that this program was built or installed in. */
+void tool_find(const char *relative, char path[PATH_MAX]);
+
+/* fork(), for a child that gets @signal when its parent ends, and has no signal blocked. */
+pid_t tool_fork(int signal);
+
+#endif

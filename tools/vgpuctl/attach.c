@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: MIT
+#include <dlfcn.h>
+#include <grp.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "link/rdma.h"
+#include "link/text.h"
+#include "tools/vgpuctl/commands.h"
+#include "tools/vgpuctl/module.h"
+#include "tools/vgpuctl/output.h"
+#include "tools/vgpuctl/query.h"
+
+struct attach {
+	struct module module;
+	struct vgpu_roster *roster;
+	struct node_settings settings;
+	struct vgpu_error error;
+	bool unencrypted;
+	unsigned int count;
+	uint32_t made[VGPU_MAX_DEVICES];
+};
+
+static uint32_t parse_group(const char *text)
+{
+	const struct group *group = getgrnam(text);
+	uint32_t id;
+
+	if (group)
+		return group->gr_gid;
+	if (vgpu_number_parse(text, UINT32_MAX - 1, &id))
+		tool_die(EXIT_USAGE, "there is no group \"%s\"; give a group's name or number",
+			 text);
+	return id;
+}
+
+static uint32_t parse_mode(const char *text)
+{
+	char *end;
+	unsigned long mode = strtoul(text, &end, 8);
+
+	if (*end || !mode || mode & ~0666UL)
+		tool_die(
+			EXIT_USAGE,
+			"\"%s\" is not a mode for a node; give octal read and write bits, as in 660",
+			text);
+	return mode;
+}
+
+static int choose_link(struct attach *attach, const struct vgpu_roster_host *host, json_t *report)
+{
+	struct node_settings *settings = &attach->settings;
+	struct vgpu_error cause;
+
+	settings->link = host->link;
+	if (host->link == VGPU_LINK_TLS || host->link == VGPU_LINK_TCP)
+		return 0;
+
+	if (json_unpack(report, "{s{si si}}", "rdma", "port_min", &settings->port_min, "port_max",
+			&settings->port_max)) {
+		vgpu_fail(&cause, "%s has no RDMA device at that address", host->endpoint.name);
+	} else if (vgpu_rdma_check_route((const struct sockaddr *)settings->address, &cause)) {
+		vgpu_fail(&cause, "no RDMA device of this machine reaches %s", host->endpoint.name);
+	} else {
+		settings->link = VGPU_LINK_RDMA;
+		return 0;
+	}
+
+	if (host->link == VGPU_LINK_RDMA)
+		return vgpu_fail(&attach->error,
+				 "%s; check \"rdma link\" on both ends, or use --link tls",
+				 cause.text);
+	settings->link = VGPU_LINK_TLS;
+	return 0;
+}
+
+static int attach_gpu(struct attach *attach, json_t *gpu)
+{
+	struct node_settings *settings = &attach->settings;
+	const char *uuid;
+	int index;
+
+	if (json_unpack(gpu, "{si ss ss}", "ordinal", &settings->ordinal, "uuid", &uuid, "name",
+			&settings->gpu_name) ||
+	    vgpu_uuid_parse(uuid, settings->uuid) || attach->count == VGPU_MAX_DEVICES)
+		return vgpu_fail(
+			&attach->error,
+			"%s described a GPU that cannot be attached; a machine takes at most %d",
+			settings->endpoint->name, VGPU_MAX_DEVICES);
+
+	index = module_attach(&attach->module, settings, &attach->error);
+	if (index < 0)
+		return -1;
+	attach->made[attach->count++] = index;
+	attach->unencrypted |= settings->link != VGPU_LINK_TLS;
+	return 0;
+}
+
+static int attach_host(struct attach *attach, const struct vgpu_roster_host *host,
+		       struct vgpu_answer *answer)
+{
+	json_t *report = query_report(host, answer);
+	json_t *gpus = json_object_get(report, "gpus");
+	int result;
+
+	if (!report) {
+		attach->error = answer->error;
+		return -1;
+	}
+	attach->settings.endpoint = &host->endpoint;
+	attach->settings.address = &answer->address;
+	attach->settings.identity = answer->identity;
+
+	result = choose_link(attach, host, report);
+	for (size_t i = 0; !result && i < json_array_size(gpus); i++)
+		result = attach_gpu(attach, json_array_get(gpus, i));
+	json_decref(report);
+	return result;
+}
+
+/* All or none. Returns the module's list of devices, or NULL. */
+static json_t *attach_all(struct attach *attach)
+{
+	struct vgpu_roster *roster = attach->roster;
+	struct vgpu_answer *answers = vgpu_dial(roster, VGPU_PURPOSE_DESCRIBE, &attach->error);
+	struct vgpu_error ignored;
+	json_t *devices = NULL;
+	int result = 0;
+
+	if (!answers)
+		return NULL;
+	for (unsigned int i = 0; !result && i < roster->host_count; i++)
+		result = attach_host(attach, &roster->hosts[i], &answers[i]);
+	vgpu_answers_free(answers, roster->host_count);
+
+	if (!result)
+		devices = module_list(&attach->module, &attach->error);
+	while (!devices && attach->count)
+		module_detach(&attach->module, attach->made[--attach->count], &ignored);
+	return devices;
+}
+
+static void print_made(const struct attach *attach, const json_t *devices, bool json)
+{
+	json_t *made = json_array();
+
+	for (unsigned int i = 0; i < attach->count; i++) {
+		json_array_append(made, devices_find(devices, attach->made[i]));
+		if (!json)
+			printf("/dev/vgpu%u\n", attach->made[i]);
+	}
+	if (json)
+		output_devices_json(made);
+	json_decref(made);
+	fflush(stdout);
+}
+
+/* Asks the loader which libcuda.so.1 a program would get. */
+static void note_library(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+	const char *cause = "vgpu's libcuda.so.1 is not on the library path";
+	struct link_map *map;
+	char path[PATH_MAX];
+
+	if (library && !dlinfo(library, RTLD_DI_LINKMAP, &map) && realpath(map->l_name, path)) {
+		if (strstr(path, "/vgpu/libcuda.so"))
+			return;
+		cause = "this machine has a CUDA driver of its own";
+	}
+	vgpu_log("note: %s, so start programs with \"vgpuctl run -- PROGRAM\"", cause);
+}
+
+int command_attach(const struct options *options)
+{
+	struct attach attach = { .settings.mode = options->group ? 0660 : 0666 };
+	enum vgpu_link_kind link;
+	char *targets = NULL;
+	json_t *devices;
+
+	if (options->mode)
+		attach.settings.mode = parse_mode(options->mode);
+	if (options->group)
+		attach.settings.group = parse_group(options->group);
+	if (vgpu_link_parse(options->link, &link, &attach.error))
+		tool_die(EXIT_USAGE, "%s", attach.error.text);
+	for (char **operand = options->operands; *operand; operand++)
+		list_append(&targets, *operand);
+
+	attach.roster =
+		vgpu_roster_create(targets, vgpu_key_path(options->key), link, &attach.error);
+	free(targets);
+	if (!attach.roster || module_open(&attach.module, &attach.error))
+		tool_die(EXIT_FAILURE, "%s", attach.error.text);
+	attach.settings.key = &attach.roster->key;
+	devices = attach_all(&attach);
+	vgpu_roster_destroy(attach.roster);
+	module_close(&attach.module);
+	if (!devices)
+		tool_die(EXIT_FAILURE, "%s", attach.error.text);
+
+	print_made(&attach, devices, options->json);
+	json_decref(devices);
+	if (attach.unencrypted)
+		vgpu_log(
+			"note: rdma and tcp links are not encrypted; on a network that you do not trust, attach with --link tls");
+	note_library();
+	return EXIT_SUCCESS;
+}

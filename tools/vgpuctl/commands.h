@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* Each command returns the program's exit status, or ends the program with one line. */
+#ifndef VGPUCTL_COMMANDS_H
+#define VGPUCTL_COMMANDS_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "tools/common/tool.h"
+
+/* The command line. What was not given is NULL. */
+struct options {
+	bool json;
+	const char *key;
+	const char *link;
+	const char *mode;
+	const char *group;
+	const char *cpu; /* the count */
+	char *gpus;	 /* every --gpu, with commas between */
+	char **operands; /* ends with NULL */
+};
+
+/* Adds @item to @list, which starts as NULL, after a comma. */
+void list_append(char **list, const char *item);
+
+int command_keygen(const struct options *options);
+int command_attach(const struct options *options);
+int command_detach(const struct options *options);
+int command_list(const struct options *options);
+int command_status(const struct options *options);
+int command_run(const struct options *options);
+
+#endif

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "link/key.h"
+#include "tools/vgpuctl/commands.h"
+
+#define KEY_HELP                                                                                   \
+	"  --key FILE     the shared key (default: $VGPU_KEY_FILE, or " VGPU_DEFAULT_KEY_FILE ")\n"
+#define JSON_HELP "  --json         print JSON\n"
+#define GPU_HELP                                                                                   \
+	"GPU is an ordinal, a UUID or \"all\". PORT is 8478 unless given. An IPv6 HOST goes in brackets.\n"
+
+struct command {
+	const char *name;
+	int (*run)(const struct options *options);
+	const char *options; /* the letters, from known_options, of those that it takes */
+	int min_operands, max_operands;
+	const char *synopsis;
+	const char *summary;
+	const char *details;
+};
+
+static const struct option known_options[] = {
+	{ "json", no_argument, NULL, 'j' },	   { "key", required_argument, NULL, 'k' },
+	{ "link", required_argument, NULL, 'l' },  { "mode", required_argument, NULL, 'm' },
+	{ "group", required_argument, NULL, 'G' }, { "cpu", optional_argument, NULL, 'c' },
+	{ "gpu", required_argument, NULL, 'g' },   { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	   { 0 },
+};
+
+static const struct command commands[] = {
+	{
+		.name = "keygen",
+		.run = command_keygen,
+		.options = "j",
+		.min_operands = 1,
+		.max_operands = 1,
+		.synopsis = "FILE",
+		.summary = "Make a key for a GPU host and its clients.",
+		.details = JSON_HELP,
+	},
+	{
+		.name = "attach",
+		.run = command_attach,
+		.options = "jklmG",
+		.min_operands = 1,
+		.max_operands = INT_MAX,
+		.synopsis = "[OPTION]... HOST[:PORT]:GPU...",
+		.summary = "Make a /dev/vgpuN for a remote GPU. Needs root and vgpu.ko.",
+		.details = KEY_HELP
+		"  --link LINK    auto (rdma if both ends have it, or else tls), rdma, tls or tcp\n"
+		"  --group GROUP  the node's group\n"
+		"  --mode MODE    the node's permissions (default: 666, or 660 with --group)\n" JSON_HELP
+		"\n" GPU_HELP,
+	},
+	{
+		.name = "detach",
+		.run = command_detach,
+		.options = "j",
+		.min_operands = 1,
+		.max_operands = INT_MAX,
+		.synopsis = "N...",
+		.summary = "Remove /dev/vgpuN. Needs root.",
+		.details = JSON_HELP,
+	},
+	{
+		.name = "list",
+		.run = command_list,
+		.options = "j",
+		.synopsis = "[--json]",
+		.summary = "List the attached GPUs.",
+		.details = JSON_HELP,
+	},
+	{
+		.name = "status",
+		.run = command_status,
+		.options = "jkg",
+		.synopsis = "[--json] [--key FILE] [--gpu HOST[:PORT]:GPU]...",
+		.summary = "Show what each client uses on the GPUs' hosts.",
+		.details =
+			"  --gpu TARGET   ask about this GPU (default: $VGPU_DEVICES, or the attached ones)\n" KEY_HELP
+				JSON_HELP "\n" GPU_HELP,
+	},
+	{
+		.name = "run",
+		.run = command_run,
+		.options = "klgc",
+		.min_operands = 1,
+		.max_operands = INT_MAX,
+		.synopsis = "[OPTION]... -- PROGRAM [ARGUMENT]...",
+		.summary = "Run a CUDA program on remote GPUs. Needs neither root nor vgpu.ko.",
+		.details =
+			"  --gpu TARGET   use HOST[:PORT]:GPU; may be repeated (default: the attached GPUs)\n"
+			"  --cpu[=COUNT]  use CPU devices, served by a private daemon\n" KEY_HELP
+			"  --link LINK    tls (the default), or tcp, which is not encrypted\n"
+			"\n" GPU_HELP,
+	},
+};
+
+static _Noreturn void print_help(const struct command *command)
+{
+	if (command) {
+		printf("Usage: vgpuctl %s %s\n\n%s\n\n%s", command->name, command->synopsis,
+		       command->summary, command->details);
+		tool_exit(EXIT_SUCCESS);
+	}
+	printf("Usage: vgpuctl COMMAND [ARGUMENT]...\n\n");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		printf("  %s %s\n      %s\n", commands[i].name, commands[i].synopsis,
+		       commands[i].summary);
+	printf("\n\"vgpuctl COMMAND --help\" lists a command's options; --version prints the release.\n");
+	tool_exit(EXIT_SUCCESS);
+}
+
+void list_append(char **list, const char *item)
+{
+	char *longer;
+
+	if (asprintf(&longer, "%s%s%s", *list ? *list : "", *list ? "," : "", item) < 0)
+		tool_die(EXIT_FAILURE, "out of memory");
+	free(*list);
+	*list = longer;
+}
+
+static void take_option(int option, const struct command *command, struct options *options)
+{
+	switch (option) {
+	case 'j':
+		options->json = true;
+		break;
+	case 'k':
+		options->key = optarg;
+		break;
+	case 'l':
+		options->link = optarg;
+		break;
+	case 'm':
+		options->mode = optarg;
+		break;
+	case 'G':
+		options->group = optarg;
+		break;
+	case 'c':
+		options->cpu = optarg ? optarg : "1";
+		break;
+	case 'g':
+		list_append(&options->gpus, optarg);
+		break;
+	case 'h':
+		print_help(command);
+	case 'V':
+		tool_print_version();
+	}
+}
+
+/* Returns the operands. @command is NULL for the options that come before its name. */
+static char **parse_options(int argc, char **argv, const struct command *command,
+			    struct options *options)
+{
+	/* What follows a command's name, or a program's, is not ours to reorder. */
+	const char *letters = !command || command->run == command_run ? "+:hV" : ":hV";
+	struct option allowed[ARRAY_SIZE(known_options)] = { 0 };
+	size_t count = 0;
+	int option;
+
+	for (const struct option *known = known_options; known->name; known++)
+		if (strchr(command ? command->options : "j", known->val) ||
+		    strchr("hV", known->val))
+			allowed[count++] = *known;
+
+	optind = 0;
+	while ((option = tool_next_option(argc, argv, letters, allowed)) != -1)
+		take_option(option, command, options);
+	return argv + optind;
+}
+
+static const struct command *find_command(const char *name)
+{
+	if (!name)
+		tool_die(EXIT_USAGE, "a command is missing; see \"vgpuctl --help\"");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(name, commands[i].name))
+			return &commands[i];
+	tool_die(EXIT_USAGE, "\"%s\" is not a command; see \"vgpuctl --help\"", name);
+}
+
+int main(int argc, char **argv)
+{
+	static struct options options;
+	const struct command *command;
+	char **end = argv + argc;
+	char **words;
+
+	vgpu_log_prefix = "vgpuctl";
+	words = parse_options(argc, argv, NULL, &options);
+	if (words[0] && !strcmp(words[0], "help"))
+		print_help(words[1] ? find_command(words[1]) : NULL);
+	command = find_command(words[0]);
+
+	options.operands = parse_options(end - words, words, command, &options);
+	if (end - options.operands < command->min_operands ||
+	    end - options.operands > command->max_operands)
+		tool_die(EXIT_USAGE, "too %s arguments; write \"vgpuctl %s %s\"",
+			 end - options.operands < command->min_operands ? "few" : "many",
+			 command->name, command->synopsis);
+	tool_exit(command->run(&options));
+}

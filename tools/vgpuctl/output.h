@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* Results are built as JSON, and printed either as that or as tables. */
+#ifndef VGPUCTL_OUTPUT_H
+#define VGPUCTL_OUTPUT_H
+
+#include <jansson.h>
+
+enum column_kind {
+	COLUMN_TEXT,
+	COLUMN_COUNT,
+	COLUMN_BYTES,
+};
+
+struct column {
+	const char *title;
+	enum column_kind kind;
+	const char *field;
+	const char *subfield; /* if @field holds an object */
+};
+
+void output_json(const json_t *value);
+
+/* Prints {"devices": @devices}. */
+void output_devices_json(json_t *devices);
+
+/* A line for each object in @rows. @columns ends with one that has no title. */
+void output_table(const struct column *columns, const json_t *rows);
+
+/* Prints @text, which may come from a peer, with control characters replaced. */
+void output_text(const char *text);
+
+#endif

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "link/roster.h"
+#include "link/text.h"
+#include "tools/vgpuctl/commands.h"
+
+/* As a shell has them. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNAL_BASE 128
+
+static __attribute__((format(printf, 2, 3))) void set_variable(const char *name, const char *format,
+							       ...)
+{
+	va_list arguments;
+	char *value;
+
+	va_start(arguments, format);
+	if (vasprintf(&value, format, arguments) < 0 || setenv(name, value, 1))
+		tool_die(EXIT_FAILURE, "out of memory");
+	va_end(arguments);
+	free(value);
+}
+
+static void use_library(void)
+{
+	const char *rest = vgpu_variable("LD_LIBRARY_PATH");
+	char path[PATH_MAX];
+	const char *folder;
+
+	tool_find("lib/vgpu/libcuda.so.1", path);
+	folder = dirname(path);
+	if (strpbrk(folder, ":;"))
+		tool_die(
+			EXIT_FAILURE,
+			"LD_LIBRARY_PATH cannot name %s, which has a colon or a semicolon; move vgpu",
+			folder);
+	set_variable("LD_LIBRARY_PATH", "%s%s%s", folder, rest ? ":" : "", rest ? rest : "");
+}
+
+static void use_link(const char *option)
+{
+	enum vgpu_link_kind link;
+	struct vgpu_error error;
+
+	if (vgpu_roster_link(option ? option : vgpu_variable("VGPU_LINK"), &link, &error))
+		tool_die(EXIT_USAGE, "%s", error.text);
+	set_variable("VGPU_LINK", "%s", vgpu_link_name(link));
+}
+
+static void use_targets(const char *targets, const char *key_path)
+{
+	struct vgpu_error error;
+	struct vgpu_roster *roster = vgpu_roster_create(targets, key_path, VGPU_LINK_TLS, &error);
+	char folder[PATH_MAX];
+
+	/* Mistakes that need no network to be found stop the program from starting. */
+	if (!roster)
+		tool_die(EXIT_FAILURE, "%s", error.text);
+	vgpu_roster_destroy(roster);
+
+	set_variable("VGPU_DEVICES", "%s", targets);
+	/* The program may change its folder before its first CUDA call. */
+	if (key_path[0] != '/' && getcwd(folder, sizeof(folder)))
+		set_variable("VGPU_KEY_FILE", "%s/%s", folder, key_path);
+	else
+		set_variable("VGPU_KEY_FILE", "%s", key_path);
+}
+
+static _Noreturn void execute(char **command)
+{
+	execvp(command[0], command);
+	tool_die(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN,
+		 "cannot run %s: %m; check the program's path and permissions", command[0]);
+}
+
+/* In memory, so that nothing is left behind however this process ends. */
+static void use_passing_key(void)
+{
+	int fd = memfd_create("vgpu-key", MFD_CLOEXEC);
+
+	if (fd < 0 || fchmod(fd, 0600) || vgpu_key_generate(fd))
+		tool_die(EXIT_FAILURE, "cannot make a key in memory: %m");
+	set_variable("VGPU_KEY_FILE", "/proc/%d/fd/%d", getpid(), fd);
+}
+
+static _Noreturn void execute_daemon(uint32_t count, int output)
+{
+	char path[PATH_MAX], driver[16];
+
+	tool_find("bin/vgpud", path);
+	snprintf(driver, sizeof(driver), "cpu:%u", count);
+	/* The terminal's signals, and the choice among devices, are meant for the program. */
+	setsid();
+	unsetenv("CUDA_VISIBLE_DEVICES");
+	dup2(output, STDOUT_FILENO);
+	execute((char *[]){ path, "--listen", "127.0.0.1:0", "--driver", driver, "--quiet", NULL });
+}
+
+static pid_t start_daemon(uint32_t count)
+{
+	char address[64];
+	pid_t daemon = -1;
+	FILE *output;
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) || (daemon = tool_fork(SIGTERM)) < 0)
+		tool_die(EXIT_FAILURE, "cannot start a private daemon: %m");
+	if (!daemon)
+		execute_daemon(count, ends[1]);
+
+	close(ends[1]);
+	output = fdopen(ends[0], "r");
+	/* A daemon that fails has said why. */
+	if (!output || fscanf(output, "vgpud: listening on %63s", address) != 1)
+		exit(EXIT_FAILURE);
+	fclose(output);
+	set_variable("VGPU_DEVICES", "%s:all", address);
+	return daemon;
+}
+
+/* Runs @command as a child, passing on signals, and returns its status as from wait(). */
+static int supervise(char **command)
+{
+	sigset_t caught, before;
+	siginfo_t info;
+	pid_t program;
+	int status;
+
+	sigfillset(&caught);
+	/* Job control must stop this process with the program, or the shell would not see it. */
+	sigdelset(&caught, SIGTSTP);
+	sigdelset(&caught, SIGTTIN);
+	sigdelset(&caught, SIGTTOU);
+	sigprocmask(SIG_BLOCK, &caught, &before);
+
+	program = tool_fork(SIGKILL);
+	if (program < 0)
+		tool_die(EXIT_FAILURE, "cannot start %s: %m", command[0]);
+	if (!program) {
+		sigprocmask(SIG_SETMASK, &before, NULL);
+		execute(command);
+	}
+
+	while (waitpid(program, &status, WNOHANG) != program)
+		/* What the terminal sends has reached the program already. */
+		if (sigwaitinfo(&caught, &info) > 0 && info.si_code <= SI_USER)
+			kill(program, info.si_signo);
+	return status;
+}
+
+/* Ends as the program did, but leaves no core file of our own. */
+static int pass_on(int status)
+{
+	sigset_t fatal;
+
+	if (WIFEXITED(status))
+		return WEXITSTATUS(status);
+	prctl(PR_SET_DUMPABLE, 0);
+	signal(WTERMSIG(status), SIG_DFL);
+	sigemptyset(&fatal);
+	sigaddset(&fatal, WTERMSIG(status));
+	sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+	raise(WTERMSIG(status));
+	return EXIT_SIGNAL_BASE + WTERMSIG(status);
+}
+
+static int run_on_cpu(const struct options *options)
+{
+	uint32_t count;
+	pid_t daemon;
+	int status;
+
+	if (options->gpus || options->key)
+		tool_die(EXIT_USAGE,
+			 "--cpu brings its own host and key; leave out --gpu and --key");
+	if (vgpu_number_parse(options->cpu, VGPU_MAX_HOST_GPUS, &count) || !count)
+		tool_die(EXIT_USAGE, "\"%s\" is not a count of CPU devices; give one from 1 to %d",
+			 options->cpu, VGPU_MAX_HOST_GPUS);
+	if (!vgpu_number_parse(options->operands[0], UINT32_MAX, &(uint32_t){ 0 }))
+		tool_die(EXIT_USAGE, "the count must be joined to its option; write --cpu=%s",
+			 options->operands[0]);
+	use_link(options->link);
+	use_library();
+	use_passing_key();
+
+	signal(SIGCHLD, SIG_DFL);
+	daemon = start_daemon(count);
+	status = supervise(options->operands);
+	kill(daemon, SIGTERM);
+	waitpid(daemon, NULL, 0);
+	return pass_on(status);
+}
+
+int command_run(const struct options *options)
+{
+	const char *targets = options->gpus ? options->gpus : vgpu_variable("VGPU_DEVICES");
+
+	if (options->cpu)
+		return run_on_cpu(options);
+	if (targets) {
+		use_link(options->link);
+		use_targets(targets, vgpu_key_path(options->key));
+	} else if (options->key || options->link) {
+		tool_die(
+			EXIT_USAGE,
+			"attached GPUs have their own key and link; add --gpu HOST[:PORT]:GPU, or leave out --key and --link");
+	}
+	use_library();
+	execute(options->operands);
+}

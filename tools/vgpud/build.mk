@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+-include tools/vgpud/worker/build.mk
+
+VGPUD := $(B)/bin/vgpud
+VGPUD_OBJECTS := $(call objects,$(wildcard tools/vgpud/*.c tools/common/*.c))
+
+all: $(VGPUD)
+
+$(VGPUD): $(VGPUD_OBJECTS) $(WORKER_OBJECTS) $(LIBLINK) $(LIBBASE)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBLINK_LIBS) -ljansson -ldl

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+#include <openssl/sha.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "link/text.h"
+#include "tools/common/tool.h"
+#include "tools/vgpud/host.h"
+
+#define NVIDIA_DRIVER "libcuda.so.1"
+#define CPU_DRIVER "lib/vgpu/libvgpu-cpu.so"
+#define PROBE_SECONDS 300
+
+_Static_assert(VGPU_MAX_HOST_GPUS <= 64, "a ticket has a bit for each GPU");
+
+struct probe {
+	int count;
+	struct vgpu_error error;
+	struct worker_gpu gpus[VGPU_MAX_HOST_GPUS];
+};
+
+static void choose_cpu(struct host *host, const char *count_text)
+{
+	char digits[16];
+	uint32_t count;
+
+	if (vgpu_number_parse(count_text, VGPU_MAX_HOST_GPUS, &count) || !count)
+		tool_die(EXIT_USAGE, "\"%s\" is not a count of CPU devices; give one from 1 to %d",
+			 count_text, VGPU_MAX_HOST_GPUS);
+	snprintf(digits, sizeof(digits), "%u", count);
+	setenv("VGPU_CPU_DEVICES", digits, 1);
+	tool_find(CPU_DRIVER, host->driver);
+}
+
+void host_choose_driver(struct host *host, const char *choice)
+{
+	char *name = host->driver;
+
+	if (vgpu_trim(choice, strlen(choice), name, sizeof(host->driver)))
+		tool_die(EXIT_USAGE, "the driver's path is too long; give a shorter one");
+	if (strchr(name, '/'))
+		return;
+
+	if (!strcasecmp(name, "nvidia"))
+		snprintf(name, sizeof(host->driver), NVIDIA_DRIVER);
+	else if (!strcasecmp(name, "cpu"))
+		choose_cpu(host, "1");
+	else if (vgpu_has_prefix(name, "cpu:"))
+		choose_cpu(host, name + strlen("cpu:"));
+	else
+		tool_die(EXIT_USAGE,
+			 "\"%s\" is not a driver; give nvidia, cpu[:COUNT], or a path with a slash",
+			 choice);
+}
+
+void host_set_identity(struct host *host, const struct vgpu_endpoint *listening)
+{
+	uint8_t digest[SHA256_DIGEST_LENGTH];
+	struct utsname machine;
+	char text[512];
+
+	uname(&machine);
+	snprintf(text, sizeof(text), "%s:%u", machine.nodename, listening->port);
+	if (!SHA256((const uint8_t *)text, strlen(text), digest))
+		tool_die(EXIT_FAILURE, "OpenSSL cannot compute SHA-256; install it again");
+	memcpy(host->identity, digest, sizeof(host->identity));
+
+	/* CPU devices take their UUIDs from this: the same after a restart, and no other daemon's.
+	 */
+	snprintf(text, sizeof(text), "%s/%s", machine.nodename, listening->name);
+	setenv("VGPU_CPU_ID", text, 1);
+}
+
+/* A loaded driver would be inherited, unusable, by every child. So a child does the asking. */
+static int probe_in_child(struct host *host, struct probe *probe)
+{
+	pid_t child = tool_fork(SIGKILL);
+	int status;
+
+	if (!child) {
+		explicit_bzero(&host->key, sizeof(host->key));
+		alarm(PROBE_SECONDS);
+		probe->count =
+			worker_probe(host->driver, probe->gpus, VGPU_MAX_HOST_GPUS, &probe->error);
+		_exit(EXIT_SUCCESS);
+	}
+	if (child < 0 || waitpid(child, &status, 0) < 0)
+		return vgpu_fail(&probe->error, "cannot start a process: %m");
+	if (WIFSIGNALED(status))
+		return vgpu_fail(&probe->error, "%s failed while listing its GPUs: %s",
+				 host->driver, strsignal(WTERMSIG(status)));
+	if (!probe->count)
+		return vgpu_fail(&probe->error, "%s lists no GPU", host->driver);
+	return probe->count;
+}
+
+void host_probe(struct host *host)
+{
+	struct probe *probe = mmap(NULL, sizeof(*probe), PROT_READ | PROT_WRITE,
+				   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (probe == MAP_FAILED)
+		tool_die(EXIT_FAILURE, "out of memory");
+	if (probe_in_child(host, probe) < 0)
+		tool_die(
+			EXIT_FAILURE, "%s; %s", probe->error.text,
+			strcmp(host->driver, NVIDIA_DRIVER)
+				? "check the value of --driver"
+				: "install NVIDIA's driver, or try vgpu without a GPU by adding \"--driver cpu\"");
+	host->gpu_count = probe->count < VGPU_MAX_HOST_GPUS ? probe->count : VGPU_MAX_HOST_GPUS;
+	memcpy(host->gpus, probe->gpus, sizeof(host->gpus));
+	munmap(probe, sizeof(*probe));
+}
+
+static bool entry_names(const struct vgpu_request_entry *entry, const struct host *host,
+			unsigned int ordinal)
+{
+	if (le32toh(entry->kind) == VGPU_SELECT_UUID)
+		return !memcmp(entry->uuid, host->gpus[ordinal].uuid, VGPU_UUID_SIZE);
+	return le32toh(entry->kind) == VGPU_SELECT_ALL || le32toh(entry->ordinal) == ordinal;
+}
+
+static void grant_once(struct ticket *ticket, unsigned int entry, const struct host *host,
+		       unsigned int ordinal)
+{
+	struct vgpu_grant *grant = ticket->grants + ticket->grant_count;
+
+	if (ticket->gpus & 1ULL << ordinal)
+		return;
+	ticket->gpus |= 1ULL << ordinal;
+	ticket->grant_count++;
+	grant->entry = htole32(entry);
+	memcpy(grant->uuid, host->gpus[ordinal].uuid, VGPU_UUID_SIZE);
+}
+
+struct vgpu_verdict host_grant(const struct host *host, const struct vgpu_request *request,
+			       struct ticket *ticket)
+{
+	for (unsigned int entry = 0; entry < le16toh(request->count); entry++) {
+		bool found = false;
+
+		for (unsigned int ordinal = 0; ordinal < host->gpu_count; ordinal++) {
+			if (entry_names(&request->entries[entry], host, ordinal)) {
+				grant_once(ticket, entry, host, ordinal);
+				found = true;
+			}
+		}
+		if (!found)
+			return (struct vgpu_verdict){ htole32(VGPU_REFUSED_NO_GPU), htole16(entry),
+						      htole16(host->gpu_count) };
+	}
+	return (struct vgpu_verdict){ .code = htole32(VGPU_ACCEPTED) };
+}

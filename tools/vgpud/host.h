@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* What this daemon serves. Fixed once it is ready. */
+#ifndef VGPUD_HOST_H
+#define VGPUD_HOST_H
+
+#include <limits.h>
+
+#include "link/handshake.h"
+#include "tools/vgpud/worker/worker.h"
+
+#define MAX_CLIENTS 1024
+
+/* In the RDMA connection manager's own port space. */
+#define RDMA_PORT_MIN 18478
+#define RDMA_PORT_MAX (RDMA_PORT_MIN + MAX_CLIENTS - 1)
+
+/* How long an authenticated client may take over the rest of its handshake. */
+#define SETUP_SECONDS 60
+
+struct host {
+	struct vgpu_key key;
+	uint8_t identity[VGPU_IDENTITY_SIZE];
+	bool quiet;
+	char driver[PATH_MAX];
+	unsigned int gpu_count;
+	struct worker_gpu gpus[VGPU_MAX_HOST_GPUS];
+};
+
+/* What an authenticated request was given. */
+struct ticket {
+	int fd;
+	struct vgpu_endpoint peer;
+	uint32_t pid; /* as the client states it */
+	enum vgpu_purpose purpose;
+	enum vgpu_link_kind link;
+	uint8_t psk[VGPU_PSK_SIZE];
+	uint64_t gpus; /* a bit for each of the host's ordinals */
+	unsigned int grant_count;
+	struct vgpu_grant grants[VGPU_MAX_HOST_GPUS];
+};
+
+/* These three end the program if they fail. @choice is the value of --driver. */
+void host_choose_driver(struct host *host, const char *choice);
+void host_set_identity(struct host *host, const struct vgpu_endpoint *listening);
+void host_probe(struct host *host);
+
+/* Adds the GPUs that @request names to @ticket, or refuses it. */
+struct vgpu_verdict host_grant(const struct host *host, const struct vgpu_request *request,
+			       struct ticket *ticket);
+
+#endif

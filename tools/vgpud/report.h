@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPUD_REPORT_H
+#define VGPUD_REPORT_H
+
+#include "tools/vgpud/clients.h"
+
+/* Answers a query over TLS. It blocks, so it runs in a child. Returns 0 or -1. */
+int report_send(const struct clients *clients, const struct ticket *ticket);
+
+#endif
