@@ -18,7 +18,7 @@ NVCC_WARNINGS := -Xcompiler -Wall,-Wextra $(if $(CI)$(WERROR),-Werror all-warnin
 
 $(B)/obj/%.cu.o: %.cu
 	@mkdir -p $(@D)
-	$(NVCC) -O2 $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
+	$(NVCC) -O2 -Ilibvgpu $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
 
 $(STATIC_APPS): $(B)/%: $(B)/obj/%.cu.o
 	@mkdir -p $(@D)
@@ -28,7 +28,15 @@ $(SHARED_APPS): $(B)/%-shared: $(B)/obj/%.cu.o
 	@mkdir -p $(@D)
 	$(NVCC) --cudart shared -Xlinker -rpath,$(CUDA_HOME)/lib64 -o $@ $<
 
-APPS := $(STATIC_APPS) $(SHARED_APPS)
+# tests/apps/NAME.c uses the driver API. NVIDIA's wheels have no stub library to link it with.
+DRIVER_APPS := $(patsubst %.c,$(B)/%,$(wildcard tests/apps/*.c))
+LINK_DRIVER := $(or $(wildcard $(CUDA_HOME)/lib64/stubs/libcuda.so),$(B)/lib/vgpu/libcuda.so.1)
+
+$(DRIVER_APPS): $(B)/%: $(B)/obj/%.o | $(LINK_DRIVER)
+	@mkdir -p $(@D)
+	$(CC) $(LDFLAGS) -o $@ $< $(LINK_DRIVER)
+
+APPS := $(STATIC_APPS) $(SHARED_APPS) $(DRIVER_APPS)
 
 include $(wildcard tests/unit/*.mk tests/apps/*/build.mk)
 

@@ -19,6 +19,7 @@ VGPUD = BUILD / "bin/vgpud"
 VGPUCTL = BUILD / "bin/vgpuctl"
 LIBCUDA = BUILD / "lib/vgpu/libcuda.so.1"
 APPS = BUILD / "tests/apps"
+CONFORMANCE = APPS / "conformance"
 SOCKET_LINKS = ("tcp", "tls")
 TIMEOUT = 120.0
 
@@ -99,13 +100,25 @@ def make_key(path: Path) -> Path:
     return path
 
 
+def library_path(*folders: Path) -> dict[str, str]:
+    """The variable that makes a program look for libraries in `folders` first."""
+    inherited = filter(None, [os.environ.get("LD_LIBRARY_PATH")])
+    return {"LD_LIBRARY_PATH": ":".join([*map(str, folders), *inherited])}
+
+
 def cpu_device_environment() -> dict[str, str]:
     """Makes a program load the CPU device as its driver, with no remoting."""
-    return {"LD_LIBRARY_PATH": str(BUILD / "lib/vgpu/cpu")}
+    return library_path(BUILD / "lib/vgpu/cpu")
 
 
 def run_on_cpu(*command: Word, env: Env = None, timeout: float = TIMEOUT) -> Result:
     return run(*command, env={**cpu_device_environment(), **(env or {})}, timeout=timeout)
+
+
+def conformance_cases() -> dict[str, list[str]]:
+    """The flags of each case, by name."""
+    lines = output(run_on_cpu(CONFORMANCE, "--list")).splitlines()
+    return {name: flags for name, *flags in map(str.split, lines)}
 
 
 class Daemon:

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT
+# demo, test and lint first install what they lack, and then start a make that finds it.
+
+VENV := $(DEPS)/venv/bin
+SETUP = CUDA_HOME='$(CUDA_HOME)' DEPS='$(DEPS)' PYTHON='$(PYTHON)' scripts/setup
+IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+ifneq ($(filter all gpu-kit,$(or $(MAKECMDGOALS),all)),)
+MISSING := $(strip $(shell $(SETUP) missing) $(if $(call cuda_13,$(CUDA_HOME)),,a CUDA 13 toolkit))
+ifneq ($(MISSING),)
+$(error missing: $(MISSING). "make demo" installs that; CUDA_HOME=FOLDER names a toolkit)
+endif
+endif
+
+.PHONY: demo test lint gpu-kit
+
+demo:
+	@$(SETUP) demo
+	@$(MAKE) $(IN_PARALLEL) --silent all $(B)/tests/apps/vector_add
+	@echo "Running a program from plain nvcc through vgpu. The CPU device stands in for a GPU."
+	$(B)/bin/vgpuctl run --cpu -- $(B)/tests/apps/vector_add
+
+test:
+	@$(SETUP) test
+	@$(MAKE) $(IN_PARALLEL) all test-programs gpu-kit
+	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(VENV)/pytest $(PYTEST_FLAGS)
+
+lint:
+	@$(SETUP) lint
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-all
+
+gpu-kit: all apps
+	scripts/pack-gpu-kit $(B)
+
+include scripts/lint.mk

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: MIT
+# The parts of "make lint". Each fails on a warning.
+
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+
+SOURCE_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard))
+# $(call scripts_for,INTERPRETER_PATTERN)
+scripts_for = $(shell awk 'FNR == 1 && /^.!.*$(1)/ { print FILENAME } { nextfile }' $(SOURCE_FILES))
+
+C_FILES = $(filter %.c %.h %.cu %.cuh,$(SOURCE_FILES))
+SHELL_FILES = $(sort $(filter %.sh,$(SOURCE_FILES)) $(call scripts_for,sh$$))
+PYTHON_FILES = $(sort $(filter %.py,$(SOURCE_FILES)) $(call scripts_for,python))
+TYPED_FILES = $(filter-out tests/test_% tests/conftest.py,$(PYTHON_FILES))
+# The module and its selftests need the kernel's headers, and have lint-kmod instead.
+TIDY_STAMPS := $(patsubst %.c,$(B)/lint/%.tidy, \
+	$(shell find libvgpu tools tests/apps tests/unit -name '*.c'))
+
+LINTS := lint-format lint-licence lint-shell lint-python lint-kmod lint-tidy
+.PHONY: lint-all generated $(LINTS)
+lint-all: $(LINTS)
+
+lint-format:
+	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+
+lint-licence:
+	@! grep -L SPDX-License-Identifier $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) \
+		$(filter %.mk,$(SOURCE_FILES)) | sed 's/$$/: no SPDX line/' | grep .
+
+lint-shell:
+	@shellcheck --external-sources $(SHELL_FILES)
+
+lint-python:
+	@$(VENV)/ruff check --quiet $(PYTHON_FILES)
+	@$(VENV)/ruff format --quiet --diff $(PYTHON_FILES)
+	@$(VENV)/mypy --no-error-summary $(TYPED_FILES)
+
+lint-tidy: $(TIDY_STAMPS)
+
+# The object stands for the source and every header that it includes.
+$(TIDY_STAMPS): $(B)/lint/%.tidy: $(B)/obj/%.o .clang-tidy | generated
+	@mkdir -p $(@D)
+	@$(CLANG_TIDY) --quiet $*.c -- -std=gnu11 $(VGPU_CPPFLAGS) $(LINT_CPPFLAGS) 2>$@.log || \
+		{ cat $@.log; false; }
+	@mv $@.log $@

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+/* The fast path, as counted by the host. Each case prints its figures as "name value" lines. */
+#include <inttypes.h>
+
+#include "conformance.h"
+
+#define LAUNCHES 10000
+#define COPY_SIZE (64 * MIB)
+
+static uint64_t report(const char *name, uint64_t value)
+{
+	printf("%s %" PRIu64 "\n", name, value);
+	return value;
+}
+
+CASE(counters, warm_launches, VGPU_ONLY)
+{
+	uint32_t expected = 0;
+	struct usage start;
+	CUdeviceptr word;
+
+	open_device(0);
+	word = new_word(0);
+	mix(word, 0, NULL);
+	OK(cuCtxSynchronize());
+
+	start = usage_since(NULL);
+	for (uint32_t i = 0; i < LAUNCHES; i++) {
+		mix(word, i, NULL);
+		expected = mixed(expected, i);
+	}
+	OK(cuCtxSynchronize());
+	start = usage_since(&start);
+	EXPECT_AT_MOST(report("round_trips", start.round_trips), 20);
+	EXPECT(start.round_trips > 0);
+	EXPECT_EQ(read_word(word, NULL), expected);
+}
+
+static void make_local_calls(CUdeviceptr word, CUevent event)
+{
+	CUstreamCaptureStatus capture;
+	CUcontext context;
+	CUdevice device;
+	unsigned int flags;
+	int value;
+
+	mix(word, 1, gpu.side);
+	OK(cuEventRecord(event, gpu.side));
+	OK(cuStreamWaitEvent(NULL, event, 0));
+	OK(cuCtxGetCurrent(&context));
+	OK(cuCtxSetCurrent(context));
+	OK(cuCtxGetDevice(&device));
+	OK(cuDevicePrimaryCtxGetState(device, &flags, &value));
+	OK(cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+	OK(cuFuncGetAttribute(&value, CU_FUNC_ATTRIBUTE_NUM_REGS, gpu.mix));
+	OK(cuStreamIsCapturing(gpu.side, &capture));
+	EXPECT_EQ(capture, CU_STREAM_CAPTURE_STATUS_NONE);
+	OK(cuEventDestroy(new_event(0)));
+	OK(cuStreamDestroy(new_stream(0)));
+}
+
+CASE(counters, steady_loop, VGPU_ONLY)
+{
+	struct usage start;
+	CUdeviceptr word;
+	CUevent event;
+
+	open_device(0);
+	word = new_word(0);
+	event = new_event(0);
+	make_local_calls(word, event);
+	OK(cuCtxSynchronize());
+
+	start = usage_since(NULL);
+	for (int i = 0; i < 100; i++)
+		make_local_calls(word, event);
+	OK(cuCtxSynchronize());
+	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 1);
+}
+
+/* A socket carries every byte once. Over RDMA, the client's CPU copies under 1% of them. */
+static void expect_carried_once(const char *direction, const struct usage *start)
+{
+	struct usage used = usage_since(start);
+	uint64_t payload = used.rdma ? used.window_bytes : used.stream_bytes;
+
+	trying("the %s", direction);
+	printf("%s_", direction);
+	report("stream_bytes", used.stream_bytes);
+	printf("%s_", direction);
+	report("window_bytes", used.window_bytes);
+	EXPECT(payload > COPY_SIZE - COPY_SIZE / 100);
+	EXPECT_AT_MOST(payload, COPY_SIZE + COPY_SIZE / 100);
+	if (used.rdma)
+		EXPECT(used.stream_bytes < COPY_SIZE / 100);
+}
+
+static void check_copy(enum host_memory kind)
+{
+	uint8_t *expected = host_alloc(PAGEABLE, COPY_SIZE), *host;
+	CUdeviceptr device;
+	struct usage start;
+
+	open_device(0);
+	device = device_alloc(COPY_SIZE);
+	host = host_alloc(kind, COPY_SIZE);
+	randomize(expected, COPY_SIZE, 1);
+	memcpy(host, expected, COPY_SIZE);
+
+	start = usage_since(NULL);
+	OK(cuMemcpyHtoD(device, host, COPY_SIZE));
+	OK(cuCtxSynchronize());
+	expect_carried_once("upload", &start);
+
+	memset(host, 0, COPY_SIZE);
+	start = usage_since(NULL);
+	OK(cuMemcpyDtoH(host, device, COPY_SIZE));
+	OK(cuCtxSynchronize());
+	expect_carried_once("download", &start);
+	EXPECT_BYTES(host, expected, COPY_SIZE);
+}
+
+CASE(counters, pageable_copy, VGPU_ONLY)
+{
+	check_copy(PAGEABLE);
+}
+
+CASE(counters, pinned_copy, VGPU_ONLY)
+{
+	check_copy(PINNED);
+}

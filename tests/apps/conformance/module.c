@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: MIT
+/* Every form of image, through the module calls and the library calls. */
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include "conformance.h"
+#include "kernels.h"
+
+static void expect_mix(CUfunction function)
+{
+	CUdeviceptr word = new_word(3);
+	uint32_t value = 4;
+	void *arguments[] = { &word, &value };
+
+	OK(launch_one(function, NULL, arguments));
+	EXPECT_EQ(read_word(word, NULL), mixed(3, 4));
+}
+
+static void expect_primes(CUdeviceptr address, size_t size)
+{
+	static const uint32_t expected[] = { 2, 3, 5, 7 };
+	uint32_t primes[ARRAY_SIZE(expected)];
+
+	EXPECT_EQ(size, sizeof(primes));
+	OK(cuMemcpyDtoH(primes, address, sizeof(primes)));
+	EXPECT_BYTES(primes, expected, sizeof(primes));
+}
+
+static void use_module(CUmodule module)
+{
+	CUfunction function;
+	CUdeviceptr address;
+	size_t size;
+
+	EXPECT_RESULT(cuModuleGetFunction(&function, module, "absent"), CUDA_ERROR_NOT_FOUND);
+	OK(cuModuleGetFunction(&function, module, "mix"));
+	expect_mix(function);
+	EXPECT_RESULT(cuModuleGetGlobal(&address, &size, module, "absent"), CUDA_ERROR_NOT_FOUND);
+	OK(cuModuleGetGlobal(&address, &size, module, "primes"));
+	expect_primes(address, size);
+	OK(cuModuleUnload(module));
+}
+
+static void use_library(CUlibrary library)
+{
+	CUfunction function;
+	CUdeviceptr address;
+	CUkernel found;
+	size_t size;
+
+	EXPECT_RESULT(cuLibraryGetKernel(&found, library, "absent"), CUDA_ERROR_NOT_FOUND);
+	OK(cuLibraryGetKernel(&found, library, "mix"));
+	expect_mix((CUfunction)found);
+	OK(cuKernelGetFunction(&function, found));
+	expect_mix(function);
+	OK(cuLibraryGetGlobal(&address, &size, library, "primes"));
+	expect_primes(address, size);
+	OK(cuLibraryUnload(library));
+}
+
+static void use_image(const void *image)
+{
+	CUlibrary library;
+	CUmodule module;
+
+	OK(cuModuleLoadData(&module, image));
+	use_module(module);
+	OK(cuLibraryLoadData(&library, image, NULL, NULL, 0, NULL, NULL, 0));
+	use_library(library);
+}
+
+CASE(module, ptx, 0)
+{
+	open_device(0);
+	use_image(image_ptx);
+}
+
+CASE(module, fatbin, 0)
+{
+	open_device(0);
+	trying("no compression");
+	use_image(image_plain);
+	trying("zstd");
+	use_image(image_zstd);
+	trying("LZ4");
+	use_image(image_lz4);
+}
+
+static void *map_file(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	void *bytes;
+
+	EXPECT(file);
+	EXPECT(!fseek(file, 0, SEEK_END));
+	bytes = mmap(NULL, ftell(file), PROT_READ, MAP_PRIVATE, fileno(file), 0);
+	EXPECT(bytes != MAP_FAILED);
+	fclose(file);
+	return bytes;
+}
+
+/* The CPU device runs no machine code, and must say so. */
+CASE(module, cubin, 0)
+{
+	char name[256], file[64];
+	CUmodule module;
+	void *cubin;
+	int major;
+
+	open_device(0);
+	OK(cuDeviceGetName(name, sizeof(name), 0));
+	OK(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+	snprintf(file, sizeof(file), "conformance-files/sm_%d.cubin", major == 7 ? 75 : major * 10);
+	trying("%s", file);
+	cubin = map_file(beside_program(file));
+	if (strstr(name, "CPU"))
+		EXPECT_RESULT(cuModuleLoadData(&module, cubin), CUDA_ERROR_NO_BINARY_FOR_GPU);
+	else
+		use_image(cubin);
+}
+
+CASE(module, image_may_be_freed_after_the_load, 0)
+{
+	size_t size = strlen(image_ptx) + 1;
+	char *image = memcpy(host_alloc(PAGEABLE, size), image_ptx, size);
+	CUlibrary library;
+	CUmodule module;
+
+	open_device(0);
+	OK(cuModuleLoadData(&module, image));
+	OK(cuLibraryLoadData(&library, image, NULL, NULL, 0, NULL, NULL, 0));
+	explicit_bzero(image, size);
+	free(image);
+	use_module(module);
+	use_library(library);
+}
+
+/* The kernels come last, so an image that is cut short has none. */
+CASE(module, above_256_mib, LARGE)
+{
+	size_t padding = 257 * MIB, size = strlen(image_ptx) + 1;
+	char *image = host_alloc(PAGEABLE, padding + size);
+
+	memset(image, ' ', padding);
+	for (size_t at = 0; at < padding; at += KIB) {
+		image[at] = image[at + 1] = '/';
+		image[at + KIB - 1] = '\n';
+	}
+	memcpy(image + padding, image_ptx, size);
+	open_device(0);
+	use_image(image);
+}
+
+/* No other process can open this path. */
+CASE(module, files_are_read_by_the_caller, 0)
+{
+	int file = memfd_create("kernels.ptx", MFD_CLOEXEC);
+	CUlibrary library;
+	CUmodule module;
+	char path[64];
+
+	EXPECT(dprintf(file, "%s", image_ptx) > 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
+	open_device(0);
+	OK(cuModuleLoad(&module, path));
+	use_module(module);
+	OK(cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0));
+	use_library(library);
+}
+
+CASE(module, missing_file, 0)
+{
+	static const char path[] = "/proc/self/absent.ptx";
+	CUlibrary library;
+	CUmodule module;
+
+	open_device(0);
+	EXPECT_RESULT(cuModuleLoad(&module, path), CUDA_ERROR_FILE_NOT_FOUND);
+	EXPECT_RESULT(cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0),
+		      CUDA_ERROR_FILE_NOT_FOUND);
+	expect_usable();
+}
+
+CASE(module, bad_ptx_fills_the_callers_log, 0)
+{
+	static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+				  ".visible .entry broken()\n{\n\tfrobnicate.u32;\n}\n";
+	CUjit_option options[] = { CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES };
+	char log[1024] = "";
+	void *values[] = { log, as_pointer(sizeof(log)) };
+	CUmodule module;
+
+	open_device(0);
+	EXPECT_RESULT(cuModuleLoadDataEx(&module, ptx, ARRAY_SIZE(options), options, values),
+		      CUDA_ERROR_INVALID_PTX);
+	EXPECT(values[0] == log);
+	EXPECT(strstr(log, "frobnicate"));
+	expect_usable();
+}
+
+/* The object has a runtime of its own, which comes and goes with it. */
+CASE(module, from_a_dlopened_object, 0)
+{
+	char *path = beside_program("conformance-files/plugin.so");
+
+	open_device(0);
+	for (uint32_t round = 1; round <= 2; round++) {
+		void *plugin = dlopen(path, RTLD_NOW);
+		int (*square)(CUdeviceptr word);
+		CUdeviceptr word = new_word(round + 1);
+
+		EXPECT(plugin);
+		square = dlsym(plugin, "plugin_square");
+		EXPECT(square);
+		OK(square(word));
+		EXPECT_EQ(read_word(word, NULL), (round + 1) * (round + 1));
+		EXPECT(!dlclose(plugin));
+	}
+	expect_usable();
+}

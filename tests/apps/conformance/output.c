@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT
+/* Outputs that are optional, or that are more than one number. */
+#include "conformance.h"
+#include "kernels.h"
+
+CASE(output, optional_ones_may_be_null, 0)
+{
+	CUdeviceptr address, base;
+	int least, greatest, alone;
+	size_t size, offset;
+
+	open_device(0);
+	OK(cuModuleGetGlobal(NULL, &size, gpu.module, "primes"));
+	EXPECT_EQ(size, 16);
+	OK(cuModuleGetGlobal(&address, NULL, gpu.module, "primes"));
+	EXPECT_EQ(read_word(address, NULL), 2);
+
+	address = device_alloc(MIB);
+	OK(cuMemGetAddressRange(&base, NULL, address + 5));
+	EXPECT_EQ(base, address);
+	OK(cuMemGetAddressRange(NULL, &size, address + 5));
+	EXPECT_EQ(size, MIB);
+
+	OK(cuCtxGetStreamPriorityRange(&least, &greatest));
+	OK(cuCtxGetStreamPriorityRange(NULL, &alone));
+	EXPECT_EQ(alone, greatest);
+	OK(cuCtxGetStreamPriorityRange(&alone, NULL));
+	EXPECT_EQ(alone, least);
+
+	OK(cuFuncGetParamInfo(gpu.mix, 1, &offset, NULL));
+	EXPECT_EQ(offset, sizeof(CUdeviceptr));
+	expect_usable();
+}
+
+CASE(output, strings_are_the_callers_to_read, 0)
+{
+	char name[256], cut[8];
+	const char *text;
+
+	open_device(0);
+	OK(cuFuncGetName(&text, gpu.mix));
+	expect_usable();
+	EXPECT(!strcmp(text, "mix"));
+	OK(cuGetErrorName(CUDA_ERROR_NOT_READY, &text));
+	EXPECT(!strcmp(text, "CUDA_ERROR_NOT_READY"));
+	OK(cuGetErrorString(CUDA_ERROR_NOT_READY, &text));
+	EXPECT(strlen(text) > 0);
+
+	memset(cut, '#', sizeof(cut));
+	OK(cuDeviceGetName(name, sizeof(name), 0));
+	OK(cuDeviceGetName(cut, 4, 0));
+	EXPECT_BYTES(cut, name, 3);
+	EXPECT_BYTES(cut + 4, "####", 4);
+}
+
+CASE(output, arrays_travel_by_content, 0)
+{
+	CUfunction functions[32];
+	unsigned int count;
+	int matches = 0;
+
+	open_device(0);
+	OK(cuModuleGetFunctionCount(&count, gpu.module));
+	EXPECT_AT_MOST(count, ARRAY_SIZE(functions));
+	OK(cuModuleEnumerateFunctions(functions, count, gpu.module));
+	for (unsigned int i = 0; i < count; i++) {
+		const char *name;
+
+		OK(cuFuncGetName(&name, functions[i]));
+		EXPECT(functions[i] == kernel(name));
+		matches += functions[i] == gpu.mix;
+	}
+	EXPECT_EQ(matches, 1);
+}

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: MIT
+"""Each case of tests/apps/conformance: directly on the CPU device, and through each link."""
+
+import contextlib
+import re
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+
+from harness import CONFORMANCE, Daemon, conformance_cases, output, run_on_cpu
+
+CASES = conformance_cases()
+
+
+def each_case(*, having=(), lacking=()):
+    names = [
+        name
+        for name, flags in CASES.items()
+        if set(flags).issuperset(having) and set(flags).isdisjoint(lacking)
+    ]
+    assert names
+    return pytest.mark.parametrize("case", names)
+
+
+def assert_passed(result, case):
+    assert f"ok {case}" in output(result).splitlines()
+
+
+@pytest.fixture(scope="module")
+def stressed(key):
+    with Daemon(key, env={"VGPU_CPU_STRESS": "1"}) as daemon:
+        yield daemon
+
+
+@each_case(lacking=["vgpu-only"])
+def test_directly_on_the_cpu_device(case):
+    result = run_on_cpu(CONFORMANCE, "--direct", case, env={"VGPU_CPU_DEVICES": "2"})
+    assert_passed(result, case)
+
+
+@each_case(lacking=["two-devices"])
+def test_through_a_link(daemon, link, case):
+    assert_passed(daemon.run(CONFORMANCE, case, link=link), case)
+
+
+@each_case(lacking=["two-devices", "large"])
+def test_with_streams_delayed_at_random(stressed, case):
+    assert_passed(stressed.run(CONFORMANCE, case), case)
+
+
+@each_case(having=["two-devices"])
+def test_on_two_devices_of_one_host(start_daemon, case):
+    assert_passed(start_daemon("cpu:2").run(CONFORMANCE, case), case)
+
+
+@each_case(having=["two-devices"])
+def test_on_two_hosts(daemon, start_daemon, link, case):
+    gpus = [daemon.gpu(), start_daemon().gpu()]
+    assert_passed(daemon.run(CONFORMANCE, case, link=link, gpus=gpus), case)
+
+
+def peak_worker_mib(daemon):
+    for client in daemon.status()["hosts"][0]["clients"]:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            status = Path(f"/proc/{client['worker_pid']}/status").read_text()
+            yield from (int(kib) // 1024 for kib in re.findall(r"VmHWM:\s*(\d+)", status))
+
+
+@pytest.mark.parametrize("kind", ["pageable", "pinned"])
+def test_a_flood_of_copies_needs_little_of_the_workers_memory(start_daemon, kind):
+    """The client sends 512 MiB to a buffer of 16 MiB, on a stream that keeps stalling."""
+    case = f"copy.{kind}_flood_needs_little_memory"
+    daemon = start_daemon()
+    peaks = []
+    with ThreadPoolExecutor() as pool:
+        flood = pool.submit(daemon.run, CONFORMANCE, case)
+        while wait([flood], timeout=0.05).not_done:
+            peaks += peak_worker_mib(daemon)
+    assert_passed(flood.result(), case)
+    assert 16 < max(peaks) < 96
+
+
+def test_a_failing_case_fails_the_program_and_the_rest_still_run():
+    result = run_on_cpu(CONFORMANCE, "loading.no_local_*", "loading.unknown_name_*")
+    assert result.returncode == 1
+    assert "FAIL loading.no_local_driver_is_opened\n" in result.stdout
+    assert result.stdout.endswith("conformance cases: 1 ok, 1 failed, 0 skipped\n")
+
+
+def test_a_misspelt_case_is_refused():
+    result = run_on_cpu(CONFORMANCE, "copy.absent")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "copy.absent" in result.stderr
