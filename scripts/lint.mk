@@ -17,7 +17,7 @@ TIDY_STAMPS := $(patsubst %.c,$(B)/lint/%.tidy, \
 	$(shell find libvgpu tools tests/apps tests/unit -name '*.c'))
 
 LINTS := lint-format lint-licence lint-shell lint-python lint-kmod lint-tidy
-.PHONY: lint-all generated $(LINTS)
+.PHONY: lint-all $(LINTS)
 lint-all: $(LINTS)
 
 lint-format:
@@ -38,7 +38,7 @@ lint-python:
 lint-tidy: $(TIDY_STAMPS)
 
 # The object stands for the source and every header that it includes.
-$(TIDY_STAMPS): $(B)/lint/%.tidy: $(B)/obj/%.o .clang-tidy | generated
+$(TIDY_STAMPS): $(B)/lint/%.tidy: $(B)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
 	@$(CLANG_TIDY) --quiet $*.c -- -std=gnu11 $(VGPU_CPPFLAGS) $(LINT_CPPFLAGS) 2>$@.log || \
 		{ cat $@.log; false; }
