@@ -106,7 +106,7 @@ struct vgpu_ioc_connect {
 #define VGPU_CONNECT_MAX_MS 60000
 
 enum vgpu_window_access {
-	VGPU_WINDOW_READ = 1, /* the worker may read it */
+	VGPU_WINDOW_READ = 1,  /* the worker may read it */
 	VGPU_WINDOW_WRITE = 2, /* the worker may write it */
 };
 
@@ -142,7 +142,8 @@ struct vgpu_ioc_window {
 #define VGPU_IOC_CONNECT _IOW(VGPU_IOC_TYPE, 0x42, struct vgpu_ioc_connect)
 /* Gives what was already sent up to a second to arrive. */
 #define VGPU_IOC_DISCONNECT _IO(VGPU_IOC_TYPE, 0x43)
-/* Sends what the outbox's cursors say is new. Never blocks. EINVAL: the tail passed a whole ring. */
+/* Sends what the outbox's cursors say is new. Never blocks. EINVAL: the tail passed a whole ring.
+ */
 #define VGPU_IOC_DOORBELL _IO(VGPU_IOC_TYPE, 0x44)
 #define VGPU_IOC_WINDOW_OPEN _IOWR(VGPU_IOC_TYPE, 0x45, struct vgpu_ioc_window)
 /* Takes a window's id. On return, even from an ended connection, the worker cannot reach it. */

@@ -32,24 +32,24 @@ enum vgpu_genl_command {
 enum vgpu_genl_attribute {
 	VGPU_ATTR_UNSPEC,
 	VGPU_ATTR_PAD,
-	VGPU_ATTR_INDEX, /* u32: the N of /dev/vgpuN */
-	VGPU_ATTR_KEY, /* VGPU_KEY_SIZE bytes; never given back */
+	VGPU_ATTR_INDEX,    /* u32: the N of /dev/vgpuN */
+	VGPU_ATTR_KEY,	    /* VGPU_KEY_SIZE bytes; never given back */
 	VGPU_ATTR_IDENTITY, /* VGPU_IDENTITY_SIZE bytes */
-	VGPU_ATTR_UUID, /* VGPU_UUID_SIZE bytes, not all zero */
-	VGPU_ATTR_ADDRESS, /* exactly a sockaddr_in or sockaddr_in6, with vgpud's port */
-	VGPU_ATTR_HOST, /* string, within VGPU_HOST_SIZE: for messages */
-	VGPU_ATTR_LINK, /* u32: enum vgpu_link_kind */
+	VGPU_ATTR_UUID,	    /* VGPU_UUID_SIZE bytes, not all zero */
+	VGPU_ATTR_ADDRESS,  /* exactly a sockaddr_in or sockaddr_in6, with vgpud's port */
+	VGPU_ATTR_HOST,	    /* string, within VGPU_HOST_SIZE: for messages */
+	VGPU_ATTR_LINK,	    /* u32: enum vgpu_link_kind */
 	VGPU_ATTR_PORT_MIN, /* u16: the first RDMA port of the host's workers */
 	VGPU_ATTR_PORT_MAX, /* u16: the last one */
 	VGPU_ATTR_GPU_NAME, /* string, within VGPU_GPU_NAME_SIZE: for listings */
-	VGPU_ATTR_ORDINAL, /* u32: the GPU's number on its host, for listings */
-	VGPU_ATTR_MODE, /* u32: the node's permissions, 1 to 0666; 0600 if absent */
-	VGPU_ATTR_GID, /* u32: the node's group; root's if absent */
+	VGPU_ATTR_ORDINAL,  /* u32: the GPU's number on its host, for listings */
+	VGPU_ATTR_MODE,	    /* u32: the node's permissions, 1 to 0666; 0600 if absent */
+	VGPU_ATTR_GID,	    /* u32: the node's group; root's if absent */
 
 	/* Counters of RDMA use, all u64. */
-	VGPU_ATTR_CONNECTIONS, /* alive now */
-	VGPU_ATTR_DOORBELLS, /* since attach */
-	VGPU_ATTR_RING_BYTES, /* since attach, both ways: all that clients' CPUs copied */
+	VGPU_ATTR_CONNECTIONS,	/* alive now */
+	VGPU_ATTR_DOORBELLS,	/* since attach */
+	VGPU_ATTR_RING_BYTES,	/* since attach, both ways: all that clients' CPUs copied */
 	VGPU_ATTR_WINDOW_BYTES, /* since attach: the lengths of the windows opened */
 	VGPU_ATTR_PINNED_BYTES, /* pinned now */
 

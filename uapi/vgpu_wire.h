@@ -133,4 +133,34 @@ static inline __u32 vgpu_cursor_unpack(__u64 word, __u32 last)
 	return word == vgpu_cursor_pack((__u32)word) ? (__u32)word : last;
 }
 
+/**
+ * struct vgpu_wakes - one end's account of wakes, which starts as zeros
+ * @sent: to the peer
+ * @credited: the peer's latest immediate
+ * @taken: from the peer, with their receives posted again
+ * @reported: this end's latest immediate
+ * @due: whether the cursors have moved since the last wake
+ */
+struct vgpu_wakes {
+	__u32 sent;
+	__u32 credited;
+	__u32 taken;
+	__u32 reported;
+	__u32 due;
+};
+
+/* Whether to send a wake now. If so it is counted as sent, and its immediate is @reported. */
+static inline int vgpu_wakes_spend(struct vgpu_wakes *wakes)
+{
+	__u32 credit = VGPU_WAKE_CREDITS - (wakes->sent - wakes->credited);
+	int owing = wakes->taken - wakes->reported >= VGPU_WAKE_CREDITS / 2;
+
+	if (!(wakes->due && credit > 1) && !(owing && credit > 0))
+		return 0;
+	wakes->sent++;
+	wakes->reported = wakes->taken;
+	wakes->due = 0;
+	return 1;
+}
+
 #endif

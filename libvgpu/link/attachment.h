@@ -10,7 +10,7 @@
 #include "uapi/vgpu.h"
 
 struct vgpu_attachment {
-	int fd; /* the open node; closes on exec */
+	int fd;	       /* the open node; closes on exec */
 	char path[24]; /* /dev/vgpuN */
 	char host[VGPU_HOST_SIZE];
 	struct sockaddr_storage address; /* of vgpud, with its port */

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef VGPU_CONN_H
+#define VGPU_CONN_H
+
+#include <linux/poll.h>
+#include <linux/semaphore.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+#include "device.h"
+
+#define VGPU_AREA_PAGES DIV_ROUND_UP(sizeof(struct vgpu_area), PAGE_SIZE)
+
+/* Batches in flight. Each is up to two writes of bytes, as the ring wraps, and one of cursors. */
+#define VGPU_BATCHES 64
+#define VGPU_BATCH_WRS 3
+
+/* Windows that are being opened or closed at once. */
+#define VGPU_WINDOW_WRS 32
+
+/* Pages that the adapter can reach under one key. */
+struct vgpu_region {
+	struct ib_mr *mr;
+	struct sg_table table;
+	enum dma_data_direction direction;
+	bool mapped;
+};
+
+/* A struct vgpu_area. User space or the peer writes it, so nothing in it is trusted. */
+struct vgpu_box {
+	struct page **pages;
+	struct vgpu_region region;
+};
+
+struct vgpu_position {
+	u32 tail;
+	u32 head;
+};
+
+struct vgpu_ring {
+	struct vgpu_box outbox;
+	struct vgpu_box inbox;
+	u64 peer_address;
+	u32 peer_key;
+
+	/* The adapter reads a batch's cursors late, so each batch in flight has its own copy. */
+	struct vgpu_cursors *copies;
+	u64 copies_dma;
+
+	struct ib_cqe batch_cqe;
+	struct ib_cqe wake_cqe;
+	struct ib_cqe unsignaled_cqe;
+	struct delayed_work heartbeat;
+
+	/* Guarded by the connection's post_lock. */
+	struct vgpu_position wanted;
+	struct vgpu_position sent;
+	struct vgpu_wakes wakes;
+	u32 batches_posted;
+	u32 batches_done;
+	u32 peer_tail;
+};
+
+struct vgpu_windows {
+	struct xarray all; /* by id; its lock also guards the idle list and each window's is_open */
+	struct list_head idle;
+	struct semaphore slots; /* in the send queue */
+};
+
+/*
+ * One open file, and the connection that it may carry.
+ *
+ * Anything may end it, even a completion, with vgpu_conn_fail(). That sets @error and wakes all
+ * sleepers, who then let go of @verbs_lock; the teardown work takes it and frees all that belongs
+ * to the adapter. Only the boxes' pages remain, until the file and its mappings are gone.
+ */
+struct vgpu_conn {
+	struct vgpu_device *device;
+	struct list_head node;
+
+	/* Set once, by whoever connects. */
+	struct mm_struct *mm;
+	fl_owner_t owner;
+	bool established;
+
+	spinlock_t post_lock; /* guards @error, so that nothing is posted once it is set */
+	int error;
+	struct work_struct teardown;
+	wait_queue_head_t pollers;
+	wait_queue_head_t waiters;
+
+	struct rw_semaphore verbs_lock; /* written to make or free the three below */
+	struct rdma_cm_id *id;
+	struct ib_pd *pd;
+	struct ib_cq *cq;
+	bool needs_drain;
+
+	int cm_event; /* the last step of connecting that succeeded */
+	struct vgpu_hello peer_hello;
+
+	struct vgpu_ring ring;
+	struct vgpu_windows windows;
+};
+
+extern struct workqueue_struct *vgpu_workqueue;
+
+struct vgpu_conn *vgpu_conn_create(struct vgpu_device *device);
+void vgpu_conn_destroy(struct vgpu_conn *conn);
+int vgpu_conn_connect(struct vgpu_conn *conn, const struct vgpu_ioc_connect *request);
+void vgpu_conn_disconnect(struct vgpu_conn *conn);
+void vgpu_conn_fail(struct vgpu_conn *conn, int error);
+void vgpu_conn_fail_locked(struct vgpu_conn *conn, int error);
+void vgpu_conn_end(struct vgpu_conn *conn, int error);
+bool vgpu_conn_completed(struct vgpu_conn *conn, const struct ib_wc *wc);
+int vgpu_conn_post(struct vgpu_conn *conn, const struct ib_send_wr *wr);
+
+/* Once this is true, @mm, @owner and the boxes' pages are set for good. */
+static inline bool vgpu_conn_established(const struct vgpu_conn *conn)
+{
+	/* Pairs with the release in vgpu_conn_connect(). */
+	return smp_load_acquire(&conn->established);
+}
+
+static inline int vgpu_conn_error(const struct vgpu_conn *conn)
+{
+	return READ_ONCE(conn->error);
+}
+
+int vgpu_region_alloc(struct vgpu_region *region, struct ib_pd *pd, unsigned int max_pages);
+void vgpu_region_free(struct vgpu_region *region);
+int vgpu_region_map(struct vgpu_region *region, struct page **pages, unsigned int offset,
+		    size_t length, enum dma_data_direction direction);
+void vgpu_region_unmap(struct vgpu_region *region);
+struct ib_reg_wr vgpu_region_register_wr(const struct vgpu_region *region, int access,
+					 struct ib_cqe *cqe);
+
+void vgpu_ring_init(struct vgpu_conn *conn);
+void vgpu_ring_destroy(struct vgpu_conn *conn);
+int vgpu_ring_map(struct vgpu_conn *conn);
+void vgpu_ring_unmap(struct vgpu_conn *conn);
+int vgpu_ring_start(struct vgpu_conn *conn);
+int vgpu_ring_doorbell(struct vgpu_conn *conn);
+bool vgpu_ring_idle(struct vgpu_conn *conn);
+__poll_t vgpu_ring_poll(struct vgpu_conn *conn);
+
+void vgpu_windows_init(struct vgpu_conn *conn);
+void vgpu_windows_free(struct vgpu_conn *conn);
+int vgpu_window_open(struct vgpu_conn *conn, struct vgpu_ioc_window *request);
+int vgpu_window_close(struct vgpu_conn *conn, u32 id);
+
+#endif

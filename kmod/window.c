@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Windows: pinned user pages that the worker reads or writes by RDMA.
+ *
+ * Allocating a memory region is a firmware command on most adapters, so a closed window keeps its
+ * region and waits in the idle list. Its pages go only once the adapter has confirmed that the key
+ * is invalid. If the connection ends before that, the window is left as it is for the teardown.
+ */
+#include <linux/sched/signal.h>
+
+#include "conn.h"
+
+#define VGPU_MAX_WINDOWS 4096
+#define VGPU_WINDOW_PAGES DIV_ROUND_UP(VGPU_WINDOW_MAX, PAGE_SIZE)
+
+/* Longer than a queue pair takes to give up, so it only stops a peer that stalls on purpose. */
+#define VGPU_WINDOW_TIMEOUT (60 * HZ)
+
+struct vgpu_window {
+	u32 id;
+	bool is_open;
+	struct list_head node;
+	struct vgpu_region region;
+	struct ib_cqe cqe;
+	bool done;
+	bool writable;
+	unsigned int page_count;
+	struct page **pages;
+};
+
+static unsigned int vgpu_window_max_pages(const struct vgpu_conn *conn)
+{
+	return min_t(unsigned int, VGPU_WINDOW_PAGES,
+		     conn->pd->device->attrs.max_fast_reg_page_list_len);
+}
+
+static void vgpu_window_wr_done(struct ib_cq *cq, struct ib_wc *wc)
+{
+	struct vgpu_window *window = container_of(wc->wr_cqe, struct vgpu_window, cqe);
+	struct vgpu_conn *conn = cq->cq_context;
+
+	if (!vgpu_conn_completed(conn, wc))
+		return;
+	WRITE_ONCE(window->done, true);
+	wake_up_all(&conn->waiters);
+}
+
+/* Posts @wr and waits for it. If this fails, the connection has ended. */
+static int vgpu_window_run(struct vgpu_conn *conn, struct vgpu_window *window,
+			   struct ib_send_wr *wr)
+{
+	long left;
+
+	wr->send_flags = IB_SEND_SIGNALED;
+	window->done = false;
+	down(&conn->windows.slots);
+	spin_lock_bh(&conn->post_lock);
+	vgpu_conn_post(conn, wr);
+	spin_unlock_bh(&conn->post_lock);
+
+	left = wait_event_killable_timeout(conn->waiters,
+					   READ_ONCE(window->done) || vgpu_conn_error(conn),
+					   VGPU_WINDOW_TIMEOUT);
+	if (left <= 0)
+		vgpu_conn_fail(conn, left ? -ESHUTDOWN : -ETIMEDOUT);
+	up(&conn->windows.slots);
+	return vgpu_conn_error(conn);
+}
+
+static int vgpu_window_pin(struct vgpu_conn *conn, struct vgpu_window *window,
+			   unsigned long address, unsigned int count)
+{
+	unsigned int flags = FOLL_LONGTERM | (window->writable ? FOLL_WRITE : 0);
+	unsigned long limit = rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT;
+	int pinned, err = -ENOMEM;
+
+	if (atomic64_add_return(count, &conn->mm->pinned_vm) > limit && !capable(CAP_IPC_LOCK))
+		goto uncharge;
+	pinned = pin_user_pages_fast(address & PAGE_MASK, count, flags, window->pages);
+	if (pinned == count) {
+		window->page_count = count;
+		atomic64_add(count * PAGE_SIZE, &conn->device->counters.pinned_bytes);
+		return 0;
+	}
+	if (pinned > 0)
+		unpin_user_pages(window->pages, pinned);
+	if (pinned != -ENOMEM)
+		err = -EFAULT;
+uncharge:
+	atomic64_sub(count, &conn->mm->pinned_vm);
+	return err;
+}
+
+static void vgpu_window_unpin(struct vgpu_conn *conn, struct vgpu_window *window)
+{
+	vgpu_region_unmap(&window->region);
+	unpin_user_pages_dirty_lock(window->pages, window->page_count, window->writable);
+	atomic64_sub(window->page_count, &conn->mm->pinned_vm);
+	atomic64_sub(window->page_count * PAGE_SIZE, &conn->device->counters.pinned_bytes);
+	window->page_count = 0;
+}
+
+static void vgpu_window_free(struct vgpu_window *window)
+{
+	vgpu_region_free(&window->region);
+	kfree(window->pages);
+	kfree(window);
+}
+
+static struct vgpu_window *vgpu_window_alloc(struct vgpu_conn *conn)
+{
+	struct vgpu_window *window = kzalloc(sizeof(*window), GFP_KERNEL_ACCOUNT);
+	unsigned int max_pages = vgpu_window_max_pages(conn);
+
+	if (!window)
+		return NULL;
+	window->cqe.done = vgpu_window_wr_done;
+	window->pages = kmalloc_array(max_pages, sizeof(*window->pages), GFP_KERNEL_ACCOUNT);
+	if (!window->pages || vgpu_region_alloc(&window->region, conn->pd, max_pages) ||
+	    xa_alloc(&conn->windows.all, &window->id, window, XA_LIMIT(0, VGPU_MAX_WINDOWS - 1),
+		     GFP_KERNEL_ACCOUNT)) {
+		vgpu_window_free(window);
+		return NULL;
+	}
+	return window;
+}
+
+static struct vgpu_window *vgpu_window_get_idle(struct vgpu_conn *conn)
+{
+	struct vgpu_windows *windows = &conn->windows;
+	struct vgpu_window *window;
+
+	xa_lock(&windows->all);
+	window = list_first_entry_or_null(&windows->idle, struct vgpu_window, node);
+	if (window)
+		list_del(&window->node);
+	xa_unlock(&windows->all);
+	return window ?: vgpu_window_alloc(conn);
+}
+
+static void vgpu_window_put_idle(struct vgpu_conn *conn, struct vgpu_window *window)
+{
+	vgpu_window_unpin(conn, window);
+	xa_lock(&conn->windows.all);
+	list_add_tail(&window->node, &conn->windows.idle);
+	xa_unlock(&conn->windows.all);
+}
+
+static int vgpu_window_map(struct vgpu_conn *conn, struct vgpu_window *window,
+			   struct vgpu_ioc_window *request)
+{
+	unsigned long address = untagged_addr((unsigned long)request->address);
+	unsigned int offset = offset_in_page(address);
+	int err;
+
+	request->length =
+		min_t(u64, request->length, vgpu_window_max_pages(conn) * PAGE_SIZE - offset);
+	window->writable = request->access == VGPU_WINDOW_WRITE;
+	err = vgpu_window_pin(conn, window, address, PFN_UP(offset + request->length));
+	if (err)
+		return err;
+	/* Both ways if writable, or a bounce buffer would spoil the bytes that the worker skips. */
+	return vgpu_region_map(&window->region, window->pages, offset, request->length,
+			       window->writable ? DMA_BIDIRECTIONAL : DMA_TO_DEVICE);
+}
+
+static int vgpu_window_create(struct vgpu_conn *conn, struct vgpu_ioc_window *request)
+{
+	struct vgpu_window *window = vgpu_window_get_idle(conn);
+	struct ib_reg_wr wr;
+	int access, err;
+
+	lockdep_assert_held_read(&conn->verbs_lock);
+
+	if (!window)
+		return -ENOMEM;
+	err = vgpu_window_map(conn, window, request);
+	if (err) {
+		vgpu_window_put_idle(conn, window);
+		return err;
+	}
+	access = window->writable ? IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE
+				  : IB_ACCESS_REMOTE_READ;
+	wr = vgpu_region_register_wr(&window->region, access, &window->cqe);
+	err = vgpu_window_run(conn, window, &wr.wr);
+	if (err)
+		return err;
+
+	request->remote_address = window->region.mr->iova;
+	request->key = wr.key;
+	request->id = window->id;
+	atomic64_add(request->length, &conn->device->counters.window_bytes);
+	xa_lock(&conn->windows.all);
+	window->is_open = true;
+	xa_unlock(&conn->windows.all);
+	return 0;
+}
+
+/* Of several threads that close the same window, one gets it. */
+static struct vgpu_window *vgpu_window_claim(struct vgpu_conn *conn, u32 id)
+{
+	struct vgpu_window *window;
+
+	xa_lock(&conn->windows.all);
+	window = xa_load(&conn->windows.all, id);
+	if (window && window->is_open)
+		window->is_open = false;
+	else
+		window = NULL;
+	xa_unlock(&conn->windows.all);
+	return window;
+}
+
+static int vgpu_window_revoke(struct vgpu_conn *conn, u32 id)
+{
+	struct vgpu_window *window = vgpu_window_claim(conn, id);
+	struct ib_send_wr wr = { .opcode = IB_WR_LOCAL_INV };
+	int err;
+
+	lockdep_assert_held_read(&conn->verbs_lock);
+
+	if (!window)
+		return -ENOENT;
+	wr.wr_cqe = &window->cqe;
+	wr.ex.invalidate_rkey = window->region.mr->rkey;
+	err = vgpu_window_run(conn, window, &wr);
+	if (!err)
+		vgpu_window_put_idle(conn, window);
+	return err;
+}
+
+int vgpu_window_open(struct vgpu_conn *conn, struct vgpu_ioc_window *request)
+{
+	int err;
+
+	down_read(&conn->verbs_lock);
+	err = vgpu_conn_error(conn) ?: vgpu_window_create(conn, request);
+	up_read(&conn->verbs_lock);
+	return err;
+}
+
+int vgpu_window_close(struct vgpu_conn *conn, u32 id)
+{
+	int err;
+
+	down_read(&conn->verbs_lock);
+	err = vgpu_conn_error(conn) ?: vgpu_window_revoke(conn, id);
+	up_read(&conn->verbs_lock);
+
+	/* The caller may reuse the memory on return, even if only the teardown can close it. */
+	if (err && vgpu_conn_error(conn))
+		vgpu_conn_end(conn, err);
+	return err;
+}
+
+void vgpu_windows_init(struct vgpu_conn *conn)
+{
+	xa_init_flags(&conn->windows.all, XA_FLAGS_ALLOC);
+	INIT_LIST_HEAD(&conn->windows.idle);
+	sema_init(&conn->windows.slots, VGPU_WINDOW_WRS);
+}
+
+void vgpu_windows_free(struct vgpu_conn *conn)
+{
+	struct vgpu_window *window;
+	unsigned long id;
+
+	lockdep_assert_held_write(&conn->verbs_lock);
+
+	xa_for_each(&conn->windows.all, id, window) {
+		vgpu_window_unpin(conn, window);
+		vgpu_window_free(window);
+	}
+	xa_destroy(&conn->windows.all);
+}

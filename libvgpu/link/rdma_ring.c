@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+#include "link/rdma_ring.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+
+#include "base/util.h"
+
+/* Several round trips of an adapter, and about the price of falling asleep and waking again. */
+#define SPIN_NS (50 * NSEC_PER_USEC)
+
+uint32_t vgpu_cursor_load(const __le64 *cursor, uint32_t last)
+{
+	return vgpu_cursor_unpack(le64toh(__atomic_load_n(cursor, __ATOMIC_ACQUIRE)), last);
+}
+
+/* Orders the copies into or out of the ring before the cursor that tells of them. */
+static void cursor_store(__le64 *cursor, uint32_t count)
+{
+	__atomic_store_n(cursor, htole64(vgpu_cursor_pack(count)), __ATOMIC_RELEASE);
+}
+
+/* More than VGPU_RING_SIZE means that the peer has broken the rules. */
+static uint32_t available(const struct vgpu_ring *ring, enum vgpu_ring_need need)
+{
+	if (need == VGPU_RING_BYTES)
+		return ring->peer_tail - ring->head;
+	return VGPU_RING_SIZE - (ring->tail - ring->peer_head);
+}
+
+bool vgpu_ring_has(struct vgpu_ring *ring, enum vgpu_ring_need need)
+{
+	const struct vgpu_cursors *peer = &ring->inbox->cursors;
+
+	if (need == VGPU_RING_BYTES)
+		ring->peer_tail = vgpu_cursor_load(&peer->tail, ring->peer_tail);
+	else
+		ring->peer_head = vgpu_cursor_load(&peer->head, ring->peer_head);
+	return available(ring, need);
+}
+
+static bool spin_for(struct vgpu_ring *ring, enum vgpu_ring_need need)
+{
+	uint64_t deadline = vgpu_now_ns() + SPIN_NS;
+
+	while (!vgpu_ring_has(ring, need))
+		if (vgpu_now_ns() > deadline)
+			return false;
+	return true;
+}
+
+static int wait_for(struct vgpu_ring *ring, enum vgpu_ring_need need)
+{
+	bool ready = vgpu_ring_has(ring, need) || spin_for(ring, need);
+
+	while (!ready) {
+		int err = ring->sleep(ring, need);
+
+		/* What the peer sent before it went is still to be read. */
+		ready = vgpu_ring_has(ring, need);
+		if (err && !ready)
+			return err;
+	}
+	return available(ring, need) > VGPU_RING_SIZE ? -EPROTO : 0;
+}
+
+/* How much of @length can be copied at @position in one piece. */
+static size_t piece(const struct vgpu_ring *ring, enum vgpu_ring_need need, uint32_t position,
+		    size_t length)
+{
+	size_t limit = MIN(available(ring, need), VGPU_RING_SIZE - position % VGPU_RING_SIZE);
+
+	return MIN(length, limit);
+}
+
+static int publish(struct vgpu_ring *ring)
+{
+	cursor_store(&ring->outbox->cursors.tail, ring->tail);
+	return ring->doorbell(ring);
+}
+
+static int put(struct vgpu_ring *ring, const char *bytes, size_t length)
+{
+	while (length) {
+		size_t size;
+
+		if (!vgpu_ring_has(ring, VGPU_RING_ROOM)) {
+			int err = publish(ring) ?: wait_for(ring, VGPU_RING_ROOM);
+
+			if (err)
+				return err;
+		}
+		if (available(ring, VGPU_RING_ROOM) > VGPU_RING_SIZE)
+			return -EPROTO;
+		size = piece(ring, VGPU_RING_ROOM, ring->tail, length);
+		memcpy(&ring->outbox->ring[ring->tail % VGPU_RING_SIZE], bytes, size);
+		ring->tail += size;
+		bytes += size;
+		length -= size;
+	}
+	return 0;
+}
+
+int vgpu_ring_send(struct vgpu_link *link, const struct iovec *parts, int count)
+{
+	struct vgpu_ring *ring = container_of(link, struct vgpu_ring, link);
+
+	if (ring->shut_down)
+		return -ESHUTDOWN;
+	for (int i = 0; i < count; i++) {
+		int err = put(ring, parts[i].iov_base, parts[i].iov_len);
+
+		if (err)
+			return err;
+	}
+	return publish(ring);
+}
+
+static void consume(struct vgpu_ring *ring, size_t size)
+{
+	ring->head += size;
+	cursor_store(&ring->outbox->cursors.head, ring->head);
+	if (ring->head - ring->reported_head < VGPU_RING_REPORT)
+		return;
+	ring->reported_head = ring->head;
+	/* If the link has ended, the reader hears of it once the inbox is empty. */
+	ring->doorbell(ring);
+}
+
+int vgpu_ring_receive(struct vgpu_link *link, void *buffer, size_t length)
+{
+	struct vgpu_ring *ring = container_of(link, struct vgpu_ring, link);
+	char *bytes = buffer;
+
+	if (ring->shut_down)
+		return -ESHUTDOWN;
+	while (length) {
+		int err = wait_for(ring, VGPU_RING_BYTES);
+		size_t size;
+
+		if (err)
+			return err;
+		size = piece(ring, VGPU_RING_BYTES, ring->head, length);
+		memcpy(bytes, &ring->inbox->ring[ring->head % VGPU_RING_SIZE], size);
+		consume(ring, size);
+		bytes += size;
+		length -= size;
+	}
+	return 0;
+}

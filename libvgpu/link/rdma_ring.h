@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* The byte stream of an RDMA link, which is the same at both ends. */
+#ifndef VGPU_LINK_RDMA_RING_H
+#define VGPU_LINK_RDMA_RING_H
+
+#include <stdbool.h>
+
+#include "link/link.h"
+#include "uapi/vgpu_wire.h"
+
+enum vgpu_ring_need {
+	VGPU_RING_BYTES,
+	VGPU_RING_ROOM,
+};
+
+struct vgpu_ring {
+	struct vgpu_link link;
+	struct vgpu_area *outbox;
+	const struct vgpu_area *inbox;
+	/* Carries the outbox's news to the peer. */
+	int (*doorbell)(struct vgpu_ring *ring);
+	/* Returns when vgpu_ring_has() may have become true, or the link has ended. */
+	int (*sleep)(struct vgpu_ring *ring, enum vgpu_ring_need need);
+	_Atomic bool shut_down;
+
+	/* The sending thread's. */
+	uint32_t tail;
+	uint32_t peer_head;
+
+	/* The receiving thread's. */
+	uint32_t head;
+	uint32_t reported_head;
+	uint32_t peer_tail;
+};
+
+/* For the thread that has that need. */
+bool vgpu_ring_has(struct vgpu_ring *ring, enum vgpu_ring_need need);
+
+/* Reads a cursor, and orders later reads after it. */
+uint32_t vgpu_cursor_load(const __le64 *cursor, uint32_t last);
+
+int vgpu_ring_send(struct vgpu_link *link, const struct iovec *parts, int count);
+int vgpu_ring_receive(struct vgpu_link *link, void *buffer, size_t length);
+
+#endif

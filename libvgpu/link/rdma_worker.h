@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Between the worker's listener and its link. */
+#ifndef VGPU_LINK_RDMA_WORKER_H
+#define VGPU_LINK_RDMA_WORKER_H
+
+#include <rdma/rdma_cma.h>
+
+#include "link/rdma.h"
+
+/*
+ * Accepts the request @id from the client that said @hello, and waits for its first wake. Takes
+ * over @id and its channel, which no other id may be using. Returns 0 or a negative errno.
+ */
+int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello,
+			   const uint8_t token[VGPU_TOKEN_SIZE], uint64_t deadline_ns,
+			   struct vgpu_link **link);
+
+#endif

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "rig.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netlink/genl/ctrl.h>
+#include <netlink/genl/genl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+struct request {
+	struct nl_sock *socket;
+	struct nl_msg *message;
+	enum vgpu_genl_attribute omit;
+	int index;
+	int error;
+	struct rig_listing listing;
+};
+
+static struct addrinfo *resolve(const char *address)
+{
+	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST }, *found;
+
+	if (getaddrinfo(address, "7777", &hints, &found))
+		abort();
+	return found;
+}
+
+static struct request request_start(int command, int flags)
+{
+	struct request request = { .socket = nl_socket_alloc(), .message = nlmsg_alloc() };
+
+	if (genl_connect(request.socket) ||
+	    !genlmsg_put(request.message, NL_AUTO_PORT, NL_AUTO_SEQ,
+			 genl_ctrl_resolve(request.socket, VGPU_GENL_NAME), 0, flags, command,
+			 VGPU_GENL_VERSION))
+		abort();
+	return request;
+}
+
+static void put(struct request *request, enum vgpu_genl_attribute type, const void *data, int size)
+{
+	if (type != request->omit && nla_put(request->message, type, size, data))
+		abort();
+}
+
+static int on_error(struct sockaddr_nl *from, struct nlmsgerr *error, void *argument)
+{
+	((struct request *)argument)->error = error->error;
+	return NL_STOP;
+}
+
+static int on_reply(struct nl_msg *message, void *argument)
+{
+	struct genlmsghdr *header = nlmsg_data(nlmsg_hdr(message));
+	struct nlattr *attributes[VGPU_ATTR_MAX + 1];
+	struct request *request = argument;
+	int index;
+
+	if (genlmsg_parse(nlmsg_hdr(message), 0, attributes, VGPU_ATTR_MAX, NULL))
+		abort();
+	index = nla_get_u32(attributes[VGPU_ATTR_INDEX]);
+	if (header->cmd == VGPU_CMD_ATTACH)
+		request->index = index;
+	request->listing.devices++;
+	for (int type = 0; index == request->index && type <= VGPU_ATTR_MAX; type++) {
+		request->listing.has[type] = attributes[type];
+		if (attributes[type] && type >= VGPU_ATTR_CONNECTIONS)
+			request->listing.counter[type] = nla_get_u64(attributes[type]);
+	}
+	return NL_OK;
+}
+
+static int request_finish(struct request *request)
+{
+	struct nl_sock *socket = request->socket;
+
+	nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, on_reply, request);
+	nl_socket_modify_err_cb(socket, NL_CB_CUSTOM, on_error, request);
+	if (nl_send_auto(socket, request->message) < 0)
+		abort();
+	nl_recvmsgs_default(socket);
+	nlmsg_free(request->message);
+	nl_socket_free(socket);
+	return request->error;
+}
+
+struct rig_gpu rig_gpu(void)
+{
+	struct rig_gpu gpu = { .address = RIG_ADDRESS,
+			       .link = VGPU_LINK_RDMA,
+			       .port_min = RIG_PORT_MIN,
+			       .port_max = RIG_PORT_MAX,
+			       .mode = 0666 };
+
+	if (getentropy(gpu.key, sizeof(gpu.key)) || getentropy(gpu.uuid, sizeof(gpu.uuid)) ||
+	    getentropy(gpu.identity, sizeof(gpu.identity)))
+		abort();
+	return gpu;
+}
+
+int rig_attach(const struct rig_gpu *gpu)
+{
+	struct request request = request_start(VGPU_CMD_ATTACH, 0);
+	struct addrinfo *address = resolve(gpu->address);
+
+	request.omit = gpu->omit;
+	put(&request, VGPU_ATTR_KEY, gpu->key, sizeof(gpu->key));
+	put(&request, VGPU_ATTR_IDENTITY, gpu->identity, sizeof(gpu->identity));
+	put(&request, VGPU_ATTR_UUID, gpu->uuid, sizeof(gpu->uuid));
+	put(&request, VGPU_ATTR_ADDRESS, address->ai_addr, address->ai_addrlen);
+	put(&request, VGPU_ATTR_HOST, "rig", sizeof("rig"));
+	put(&request, VGPU_ATTR_LINK, &gpu->link, sizeof(gpu->link));
+	put(&request, VGPU_ATTR_PORT_MIN, &gpu->port_min, sizeof(gpu->port_min));
+	put(&request, VGPU_ATTR_PORT_MAX, &gpu->port_max, sizeof(gpu->port_max));
+	put(&request, VGPU_ATTR_MODE, &gpu->mode, sizeof(gpu->mode));
+	put(&request, VGPU_ATTR_GID, &gpu->gid, sizeof(gpu->gid));
+	freeaddrinfo(address);
+	return request_finish(&request) ?: request.index;
+}
+
+int rig_detach(int index)
+{
+	struct request request = request_start(VGPU_CMD_DETACH, 0);
+
+	put(&request, VGPU_ATTR_INDEX, &index, sizeof(index));
+	return request_finish(&request);
+}
+
+struct rig_listing rig_list(int index)
+{
+	struct request request = request_start(VGPU_CMD_LIST, NLM_F_DUMP);
+
+	request.index = index;
+	if (request_finish(&request))
+		abort();
+	return request.listing;
+}
+
+bool rig_counter_reaches(int index, enum vgpu_genl_attribute counter, uint64_t value)
+{
+	uint64_t deadline = vgpu_now_ns() + RIG_TIMEOUT_MS * NSEC_PER_MSEC;
+
+	while (vgpu_now_ns() < deadline) {
+		struct rig_listing listing = rig_list(index);
+
+		if (listing.has[counter] && listing.counter[counter] == value)
+			return true;
+		usleep(10000);
+	}
+	return false;
+}
+
+const char *rig_path(int index)
+{
+	static char path[24];
+
+	snprintf(path, sizeof(path), "/dev/vgpu%d", index);
+	return path;
+}
+
+int rig_open(int index)
+{
+	return open(rig_path(index), O_RDWR | O_CLOEXEC);
+}
+
+int rig_become_nobody(void)
+{
+	return setgid(RIG_NOBODY) || setuid(RIG_NOBODY);
+}
+
+static void *report_if_null(void *result, const struct vgpu_error *error)
+{
+	if (!result)
+		printf("# %s\n", error->text);
+	return result;
+}
+
+struct vgpu_rdma_listener *rig_listen(const char *address, struct vgpu_rdma_offer *offer)
+{
+	struct addrinfo *local = resolve(address);
+	struct vgpu_rdma_listener *listener;
+	struct vgpu_error error;
+
+	listener = vgpu_rdma_listen(local->ai_addr, RIG_PORT_MIN, RIG_PORT_MAX, offer, &error);
+	freeaddrinfo(local);
+	return report_if_null(listener, &error);
+}
+
+struct vgpu_link *rig_accept(struct vgpu_rdma_listener *listener)
+{
+	struct vgpu_error error;
+
+	return report_if_null(vgpu_rdma_accept(listener, RIG_TIMEOUT_MS, &error), &error);
+}
+
+struct vgpu_link *rig_connect(int fd, const struct vgpu_rdma_offer *offer)
+{
+	struct vgpu_attachment attachment = { .fd = fd, .path = "the node", .host = "rig" };
+	struct vgpu_error error;
+
+	return report_if_null(vgpu_rdma_connect(&attachment, offer, RIG_TIMEOUT_MS, &error),
+			      &error);
+}
+
+static void *accept_thread(void *listener)
+{
+	return rig_accept(listener);
+}
+
+bool rig_pair_open(struct rig_pair *pair, const char *address)
+{
+	struct vgpu_rdma_listener *listener;
+	struct rig_gpu gpu = rig_gpu();
+	struct vgpu_rdma_offer offer;
+	pthread_t thread;
+	void *worker;
+
+	gpu.address = address;
+	*pair = (struct rig_pair){ .index = rig_attach(&gpu) };
+	listener = rig_listen(address, &offer);
+	if (pair->index < 0 || !listener || pthread_create(&thread, NULL, accept_thread, listener))
+		return false;
+	pair->fd = rig_open(pair->index);
+	pair->client = rig_connect(pair->fd, &offer);
+	pthread_join(thread, &worker);
+	pair->worker = worker;
+	return pair->client && pair->worker;
+}
+
+void rig_pair_close(struct rig_pair *pair)
+{
+	if (pair->client)
+		pair->client->ops->destroy(pair->client);
+	if (pair->worker)
+		pair->worker->ops->destroy(pair->worker);
+	rig_detach(pair->index);
+}
+
+int rig_send(struct vgpu_link *link, const void *bytes, size_t length)
+{
+	return link->ops->send(link, &(struct iovec){ (void *)bytes, length }, 1);
+}
+
+int rig_receive(struct vgpu_link *link, void *bytes, size_t length)
+{
+	return link->ops->receive(link, bytes, length);
+}
+
+uint8_t *rig_pattern(size_t length, uint32_t seed)
+{
+	uint64_t *words =
+		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (words == MAP_FAILED)
+		abort();
+	for (size_t i = 0; i < DIV_ROUND_UP(length, sizeof(*words)); i++)
+		words[i] = (i + 1 + ((uint64_t)seed << 24)) * 0x9e3779b97f4a7c15ULL;
+	return (uint8_t *)words;
+}
+
+int rig_wait(pid_t child)
+{
+	int status;
+
+	if (waitpid(child, &status, 0) != child)
+		return -1;
+	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}

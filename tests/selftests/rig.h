@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the module's tests share. They run as root, in a guest that has Soft-RoCE at RIG_ADDRESS. */
+#ifndef VGPU_SELFTESTS_RIG_H
+#define VGPU_SELFTESTS_RIG_H
+
+#include <stdbool.h>
+
+#include "link/rdma.h"
+#include "uapi/vgpu_netlink.h"
+
+#define RIG_ADDRESS "10.9.0.1"
+#define RIG_PORT_MIN 20000
+#define RIG_PORT_MAX 20007
+#define RIG_NOBODY 65534
+#define RIG_TIMEOUT_MS 20000
+
+/* What to attach. */
+struct rig_gpu {
+	const char *address;
+	uint8_t key[VGPU_KEY_SIZE];
+	uint8_t identity[VGPU_IDENTITY_SIZE];
+	uint8_t uuid[VGPU_UUID_SIZE];
+	uint32_t link;
+	uint16_t port_min;
+	uint16_t port_max;
+	uint32_t mode;
+	uint32_t gid;
+	enum vgpu_genl_attribute omit;
+};
+
+struct rig_listing {
+	unsigned int devices; /* all that the dump held */
+	bool has[VGPU_ATTR_MAX + 1];
+	uint64_t counter[VGPU_ATTR_MAX + 1];
+};
+
+/* A valid GPU that no other test has. */
+struct rig_gpu rig_gpu(void);
+
+/* These return the index or 0, or else a negative errno. */
+int rig_attach(const struct rig_gpu *gpu);
+int rig_detach(int index);
+
+struct rig_listing rig_list(int index);
+
+/* Whether a counter comes to @value within RIG_TIMEOUT_MS. */
+bool rig_counter_reaches(int index, enum vgpu_genl_attribute counter, uint64_t value);
+
+const char *rig_path(int index);
+int rig_open(int index);
+int rig_become_nobody(void);
+
+struct vgpu_rdma_listener *rig_listen(const char *address, struct vgpu_rdma_offer *offer);
+struct vgpu_link *rig_accept(struct vgpu_rdma_listener *listener);
+/* Takes over @fd. */
+struct vgpu_link *rig_connect(int fd, const struct vgpu_rdma_offer *offer);
+
+/* Both ends of a link, in this process. */
+struct rig_pair {
+	int index;
+	int fd; /* the client's */
+	struct vgpu_link *client;
+	struct vgpu_link *worker;
+};
+
+bool rig_pair_open(struct rig_pair *pair, const char *address);
+void rig_pair_close(struct rig_pair *pair);
+
+int rig_send(struct vgpu_link *link, const void *bytes, size_t length);
+int rig_receive(struct vgpu_link *link, void *bytes, size_t length);
+
+/* Page-aligned memory, filled with bytes that depend on @seed and their place. */
+uint8_t *rig_pattern(size_t length, uint32_t seed);
+
+/* A child's exit status, or 128 and its signal. */
+int rig_wait(pid_t child);
+
+#endif

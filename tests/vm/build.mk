@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: MIT
+VM_SERIES := 6.1 6.12
+VM_FETCH := $(PYTHON) tests/vm/kernels.py
+VM_PACKAGES := $(shell cat tests/vm/packages)
+
+# $(call vm-kbuild,SERIES,FOLDER,ARGUMENTS). BTF would need pahole, and no test reads it.
+vm-kbuild = headers=$$($(VM_FETCH) $(1)) && \
+	$(call kbuild,"$$headers",$(2),CONFIG_DEBUG_INFO_BTF_MODULES= $(3))
+
+$(B)/vm/%/vgpu.ko: $(KMOD_SOURCES)
+	@echo "building $@"
+	@$(call vm-kbuild,$*,$(@D))
+
+$(B)/vm/tools/checkpatch.pl:
+	mkdir -p $(@D)
+	tools=$$($(VM_FETCH) tools) && cp "$$tools"/* $(@D)
+
+SELFTESTS := $(patsubst %.c,$(B)/%,$(wildcard tests/selftests/test_*.c))
+SELFTEST_OBJECTS := $(call objects,$(wildcard tests/selftests/*.c))
+
+$(SELFTEST_OBJECTS): $(B)/vm/tools/checkpatch.pl
+$(SELFTEST_OBJECTS): VGPU_CPPFLAGS += -isystem $(B)/vm/tools -isystem /usr/include/libnl3
+# The harness defines functions that it does not declare.
+$(SELFTEST_OBJECTS): WARNINGS += -Wno-missing-prototypes
+
+$(SELFTESTS): $(B)/%: $(B)/obj/%.o $(call objects,tests/selftests/rig.c libvgpu/link/attachment.c \
+		$(wildcard libvgpu/link/rdma*.c)) $(LIBBASE)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(LDFLAGS) -o $@ $^ -lrdmacm -libverbs -lnl-genl-3 -lnl-3 -lcrypto
+
+.PHONY: vm-programs selftests test-vm lint-kmod
+selftests: $(SELFTESTS) $(VM_SERIES:%=$(B)/vm/%/vgpu.ko)
+vm-programs: all apps selftests
+test-programs: selftests
+
+test-vm: vm-programs
+	VGPU_BUILD=$(B) $(PYTHON) -m pytest tests/test_vm.py
+
+lint-kmod: $(B)/vm/tools/checkpatch.pl
+	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES))
+	@for series in $(VM_SERIES); do \
+		echo "sparse, with Linux $$series"; \
+		$(call vm-kbuild,$$series,$(B)/vm/lint,W=1 C=1 CF=-Wsparse-error KCFLAGS=-Werror) || exit; \
+	done

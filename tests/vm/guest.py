@@ -1,0 +1,267 @@
+# SPDX-License-Identifier: MIT
+"""A QEMU guest that sees this machine's files and runs commands. It can change none of them."""
+
+import contextlib
+import lzma
+import os
+import re
+import select
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernels import Kernel, RigError, call, kernel
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("VGPU_BUILD", "build")
+# KVM is faster, but where it is nested it often opens and then fails.
+ACCELERATOR = os.environ.get("VGPU_VM_ACCEL", "tcg")
+TIMEOUT = 300.0
+USER = os.getuid() or 65534
+KEY = "/run/vgpu.key"
+PATH = f"{BUILD}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Nothing names crc32_generic as a dependency, but Soft-RoCE needs it.
+MODULES = ["virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay", "dummy", "veth"]
+MODULES += ["crc32_generic", "rdma_rxe", "rdma_ucm"]
+COMPLAINT = re.compile(
+    r"WARNING:|BUG[: ]|Oops|Call Trace:|Kernel panic|general protection fault|blocked for more than"
+)
+
+Word = str | Path
+Result = subprocess.CompletedProcess[str]
+
+
+def qemu_value(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def pack_initramfs(linux: Kernel, folder: Path) -> Path:
+    tree = folder / "initramfs"
+    (tree / "bin").mkdir(parents=True)
+    (tree / "modules").mkdir()
+    shutil.copy(linux.busybox, tree / "bin")
+    shutil.copy(Path(__file__).with_name("init"), tree)
+    for order, module in enumerate(linux.modules(MODULES)):
+        data = module.read_bytes()
+        plain = lzma.decompress(data) if module.suffix == ".xz" else data
+        (tree / f"modules/{order:02}-{module.name.removesuffix('.xz')}").write_bytes(plain)
+    call("sh", "-c", "find . | cpio --quiet -o -H newc -R 0:0 >../initramfs.cpio", cwd=tree)
+    return folder / "initramfs.cpio"
+
+
+class Job:
+    """A shell script that is running in a guest."""
+
+    def __init__(self, guest: "Guest", name: str, script: str) -> None:
+        self.guest, self.name, self.script = guest, name, script
+        self.out = guest.jobs / f"{name}.out"
+        self.err = guest.jobs / f"{name}.err"
+        for file in (self.out, self.err):
+            file.touch()
+            file.chmod(0o666)
+
+    def poll(self, timeout: float = 0) -> int | None:
+        """The job's status, if it ends within `timeout`."""
+        status = self.guest.answer(self.name, timeout)
+        return None if status is None else int(status)
+
+    def said(self) -> str:
+        return self.out.read_text(errors="replace") + self.err.read_text(errors="replace")
+
+    def wait(self, timeout: float = TIMEOUT) -> Result:
+        status = self.poll(timeout)
+        self.guest.check_kernel()
+        if status is None:
+            raise RigError(f"no end after {timeout:.0f} s of: {self.script}\n{self.said()}")
+        out, err = (file.read_text(errors="replace") for file in (self.out, self.err))
+        return Result([self.script], status, out, err)
+
+    def wait_for_text(self, text: str, timeout: float = TIMEOUT) -> None:
+        deadline = time.monotonic() + timeout
+        while text not in self.said():
+            ended = self.poll(0.05) is not None
+            if (ended or time.monotonic() > deadline) and text not in self.said():
+                raise RigError(f"no '{text}' from: {self.script}\n{self.said()}")
+
+
+class Guest:
+    """Starts booting at once; use it in a `with` statement, which waits for that.
+
+    Two guests whose `cable`s are the ends of a socket pair share an Ethernet, where `number` tells
+    them apart. A guest has no other network.
+    """
+
+    def __init__(self, series: str, number: int = 1, cable: socket.socket | None = None) -> None:
+        linux = kernel(series)
+        self.module = BUILD / f"vm/{series}/vgpu.ko"
+        self.address = f"10.9.0.{number}"
+        self.interface = "eth0" if cable else "dummy0"
+        self._folder = Path(tempfile.mkdtemp(prefix="vgpu-vm-"))
+        self.jobs = self._folder / "jobs"
+        self.jobs.mkdir()
+        self._console = self._folder / "console"
+        self._checked = 0
+        self._job_count = 0
+        self._answers: dict[str, str] = {}
+        self._heard = b""
+        command = self._machine(linux) + (self._network(number, cable) if cable else [])
+        with (self._folder / "qemu").open("w") as log:
+            self._qemu = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                pass_fds=[cable.fileno()] if cable else [],
+            )
+
+    def _machine(self, linux: Kernel) -> list[Word]:
+        share = "local,security_model=none,multidevs=remap"
+        options = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check"
+        # Poisons the caches that hold the module's connections and windows, but not packets.
+        options += " slub_debug=FZP,kmalloc-cg-*"
+        return [
+            *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
+            *("-accel", ACCELERATOR, "-cpu", "max", "-smp", "2", "-m", "2048"),
+            *("-nodefaults", "-display", "none", "-no-reboot"),
+            *("-serial", f"file:{self._console}", "-serial", "stdio"),
+            *("-kernel", linux.image, "-initrd", pack_initramfs(linux, self._folder)),
+            *("-append", options),
+            *("-virtfs", f"{share},mount_tag=root,path=/,readonly=on"),
+            *("-virtfs", f"{share},mount_tag=jobs,path={qemu_value(self.jobs)}"),
+        ]
+
+    @staticmethod
+    def _network(number: int, cable: socket.socket) -> list[Word]:
+        return [
+            *("-netdev", f"socket,id=cable,fd={cable.fileno()}"),
+            *("-device", f"virtio-net-pci,netdev=cable,mac=52:54:00:00:00:{number:02x},romfile="),
+        ]
+
+    def __enter__(self) -> "Guest":
+        try:
+            if self.answer("ready", TIMEOUT) is None:
+                raise RigError(f"the guest did not boot:\n{self.console()}")
+            self.make_reachable(BUILD, Path.cwd())
+            self.must(
+                f"ip link set {self.interface} mtu 9000 up\n"
+                f"ip address add {self.address}/24 dev {self.interface}"
+            )
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.check_kernel()
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        with self._qemu:
+            self._qemu.kill()
+        shutil.rmtree(self._folder)
+
+    def console(self) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return self._console.read_text(errors="replace")
+        return ""
+
+    def check_kernel(self) -> None:
+        """Fails if the kernel has complained since the last check."""
+        news = self.console()[self._checked :]
+        self._checked += news.rfind("\n") + 1
+        if COMPLAINT.search(news):
+            raise RigError(f"the guest's kernel complained:\n{news}")
+
+    def answer(self, name: str, timeout: float) -> str | None:
+        """What follows `name` on a line from the guest, if one comes within `timeout`."""
+        assert self._qemu.stdout
+        deadline = time.monotonic() + timeout
+        while name not in self._answers:
+            left = max(0, deadline - time.monotonic())
+            if not select.select([self._qemu.stdout], [], [], left)[0]:
+                return None
+            if not (data := self._qemu.stdout.read(4096)):
+                log = (self._folder / "qemu").read_text()
+                raise RigError(f"the guest stopped:\n{log}{self.console()}")
+            *lines, self._heard = (self._heard + data).split(b"\n")
+            for line in lines:
+                first, _, rest = line.decode().partition(" ")
+                self._answers[first] = rest
+        return self._answers[name]
+
+    def start(self, script: str) -> Job:
+        """Starts a shell script as root, in the current folder. It stops at the first failure."""
+        assert self._qemu.stdin
+        self._job_count += 1
+        job = Job(self, str(self._job_count), script)
+        prelude = f"set -e\nexport PATH={shlex.quote(PATH)}\ncd {shlex.quote(os.getcwd())}\n"
+        (self.jobs / f"{job.name}.sh").write_bytes(os.fsencode(prelude + script))
+        self._qemu.stdin.write(f"{job.name}\n".encode())
+        return job
+
+    def run(self, script: str, timeout: float = TIMEOUT) -> Result:
+        return self.start(script).wait(timeout)
+
+    def must(self, script: str, timeout: float = TIMEOUT) -> str:
+        """The output of a script that has to succeed."""
+        result = self.run(script, timeout)
+        if result.returncode:
+            said = result.stdout + result.stderr
+            raise RigError(f"status {result.returncode} from: {script}\n{said}")
+        return result.stdout
+
+    def make_reachable(self, *folders: Path) -> None:
+        """Lets the guest's user into folders that lie in a private one, such as root's home."""
+        real = [folder.resolve() for folder in folders]
+        steps = {step for folder in real for step in (folder, *folder.parents)}
+        if closed := [str(step) for step in steps if not step.stat().st_mode & 0o001]:
+            self.must(shlex.join(["chmod", "a+rx", *closed]))
+
+    def add_adapter(self) -> None:
+        self.must(f"rdma link add rxe0 type rxe netdev {self.interface}")
+
+    def load_module(self) -> None:
+        self.must(shlex.join(["insmod", str(self.module)]))
+
+    def install_library(self) -> None:
+        """Puts libcuda.so.1 where programs look for NVIDIA's."""
+        library = shlex.quote(str(BUILD / "lib/vgpu/libcuda.so.1"))
+        self.must(f"ln -sf {library} /usr/lib/x86_64-linux-gnu/")
+
+    def start_daemon(self, driver: str = "cpu") -> Job:
+        """Starts a vgpud at the guest's address, with the key KEY."""
+        job = self.start(
+            f"test -e {KEY} || vgpuctl keygen {KEY}\n"
+            f"exec vgpud --key {KEY} --listen {self.address} --driver {driver}"
+        )
+        job.wait_for_text("listening on")
+        return job
+
+    def attach(self, gpu: str, options: str = "--link rdma --mode 0666") -> str:
+        """Returns the node."""
+        return self.must(f"vgpuctl attach --key {KEY} {options} {gpu}").strip()
+
+
+def as_user(command: Sequence[Word]) -> str:
+    """A script's line that runs `command` unprivileged, with no variable that concerns vgpu."""
+    drop = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+    return shlex.join([*drop, "env", "-i", f"PATH={PATH}", "HOME=/tmp", *map(str, command)])
+
+
+def build(*targets: Word) -> None:
+    """Brings make targets up to date, with make's output on standard error."""
+    folder = os.environ.get("VGPU_BUILD", "build")
+    names = [str(target).replace(str(BUILD), folder, 1) for target in targets]
+    command = ["make", "--silent", "--no-print-directory", "-C", str(ROOT), f"B={folder}", *names]
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+        raise RigError("the build failed; 'make demo' installs what it needs")

@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: MIT
+"""Fetches Debian 12's kernels for the guests, on any Debian or Ubuntu machine.
+
+They are unpacked in a cache, never installed. `kernels.py 6.1` prints where that kernel's headers
+are, and `kernels.py tools` where the kselftest harness and checkpatch are.
+"""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vgpu/kernels"
+MIRROR = os.environ.get("VGPU_DEBIAN_MIRROR", "http://deb.debian.org")
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+PACKAGES = Path(__file__).with_name("packages").read_text().split()
+SERIES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+SOURCE = "linux-source-6.12"
+TOOLS = [
+    "tools/testing/selftests/kselftest.h",
+    "tools/testing/selftests/kselftest_harness.h",
+    "scripts/checkpatch.pl",
+    "scripts/const_structs.checkpatch",
+    "scripts/spelling.txt",
+]
+
+
+class RigError(Exception):
+    """The rig could not do its job. The message says why."""
+
+
+def say(text: str) -> None:
+    print(f"vm: {text}", file=sys.stderr, flush=True)
+
+
+def call(*command: str | Path, cwd: Path | None = None) -> str:
+    """Runs a tool, and returns its output."""
+    env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "LC_ALL": "C"}
+    result = subprocess.run(
+        command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if result.returncode:
+        said = (result.stdout + result.stderr).decode(errors="replace")
+        raise RigError(f"{' '.join(map(str, command))} failed:\n{said}")
+    return result.stdout.decode(errors="replace")
+
+
+def install_packages() -> None:
+    """Installs the rig's own packages, where they are missing."""
+    if not shutil.which("dpkg-query"):
+        raise RigError("the guests need a Debian or Ubuntu machine")
+    states = call("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\\n")
+    missing = [name for name in PACKAGES if f"{name} installed" not in states.splitlines()]
+    if not missing:
+        return
+    say(f"installing {' '.join(missing)}")
+    apt = ["sudo"] if os.geteuid() else []
+    apt += ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
+    call(*apt, "update")
+    call(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+class Archive:
+    """Debian 12's archive, through an apt whose state lies in `folder`, apart from the system's."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "empty").mkdir()
+        (folder / "status").touch()
+        (folder / "sources.list").write_text(
+            f"deb [signed-by={KEYRING}] {MIRROR}/debian bookworm main\n"
+            f"deb [signed-by={KEYRING}] {MIRROR}/debian-security bookworm-security main\n"
+        )
+        settings = {
+            "Dir::Etc::SourceList": folder / "sources.list",
+            "Dir::Etc::SourceParts": folder / "empty",
+            "Dir::State::Lists": folder / "lists",
+            "Dir::State::status": folder / "status",
+            "Dir::Cache": folder,
+            "APT::Architecture": "amd64",
+            "APT::Architectures": "amd64",
+            "APT::Default-Release": "",
+            "Acquire::Languages": "none",
+            "Acquire::Retries": 3,
+        }
+        (folder / "apt.conf").write_text(
+            "#clear APT::Update;\n"
+            + "".join(f'{name} "{value}";\n' for name, value in settings.items())
+        )
+        self.apt("apt-get", "update", "--error-on=any")
+
+    def apt(self, tool: str, *words: str) -> str:
+        return call(tool, "-c", self.folder / "apt.conf", *words, cwd=self.folder)
+
+    def needs(self, package: str, *prefixes: str) -> list[str]:
+        """The dependencies of `package` whose names start with one of `prefixes`."""
+        lines = self.apt("apt-cache", "depends", "--important", package).splitlines()[1:]
+        return [name for line in lines if (name := line.split()[-1]).startswith(prefixes)]
+
+    def unpack(self, target: Path, *packages: str) -> None:
+        self.apt("apt-get", "download", *packages)
+        for deb in self.folder.glob("*.deb"):
+            call("dpkg-deb", "--extract", deb, target)
+            deb.unlink()
+
+
+def cached(name: str, what: str, fill: Callable[[Archive, Path], None]) -> Path:
+    """The cache's folder `name`. It appears whole or not at all."""
+    folder = CACHE / name
+    if folder.exists():
+        return folder
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            install_packages()
+            say(f"fetching {what} into {folder}")
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                draft = Path(scratch, "draft")
+                draft.mkdir()
+                fill(Archive(Path(scratch, "apt")), draft)
+                draft.rename(folder)
+    return folder
+
+
+@dataclass(frozen=True)
+class Kernel:
+    root: Path
+    release: str
+
+    @property
+    def image(self) -> Path:
+        return self.root / f"boot/vmlinuz-{self.release}"
+
+    @property
+    def headers(self) -> Path:
+        return self.root / f"usr/src/linux-headers-{self.release}"
+
+    @property
+    def busybox(self) -> Path:
+        return self.root / "bin/busybox"
+
+    def modules(self, names: list[str]) -> list[Path]:
+        """The files of these modules and of what they need, in loading order."""
+        options = ["--dirname", str(self.root), "--set-version", self.release, "--config=/dev/null"]
+        plan = call("modprobe", *options, "--show-depends", "--all", *names).splitlines()
+        files = [Path(line[7:].strip()) for line in plan if line.startswith("insmod ")]
+        return list(dict.fromkeys(files))
+
+
+def kernel(series: str) -> Kernel:
+    def fill(archive: Archive, draft: Path) -> None:
+        (image,) = archive.needs(SERIES[series], "linux-image-")
+        release = image.removeprefix("linux-image-")
+        headers = f"linux-headers-{release}"
+        shared = archive.needs(headers, "linux-headers-", "linux-kbuild-")
+        archive.unpack(draft, "busybox-static", image, headers, *shared)
+        call("depmod", "--basedir", draft, release)
+        makefile = Kernel(draft, release).headers / "Makefile"
+        makefile.write_text(makefile.read_text().replace("/usr/src/", f"{CACHE / series}/usr/src/"))
+
+    root = cached(series, f"Debian's Linux {series} (about 100 MB)", fill)
+    return Kernel(root, next((root / "lib/modules").iterdir()).name)
+
+
+def tools() -> Path:
+    def fill(archive: Archive, draft: Path) -> None:
+        archive.unpack(archive.folder / "source", SOURCE)
+        tarball = archive.folder / f"source/usr/src/{SOURCE}.tar.xz"
+        members = [f"{SOURCE}/{name}" for name in TOOLS]
+        call("tar", "-xf", tarball, "--occurrence", "--transform=s,.*/,,", *members, cwd=draft)
+
+    return cached("tools", "kselftest and checkpatch from Debian's Linux source (150 MB)", fill)
+
+
+if __name__ == "__main__":
+    try:
+        install_packages()
+        print(tools() if sys.argv[1] == "tools" else kernel(sys.argv[1]).headers)
+    except RigError as error:
+        sys.exit(f"vm: {error}")
