@@ -37,6 +37,10 @@ CUresult ptx_sources_add(struct ptx_sources *sources, const void *image, size_t 
 			 unsigned int sm, struct vgpu_error *error);
 void ptx_sources_free(struct ptx_sources *sources);
 
+/* Gives a copy, for the caller to free, of the best cubin for @sm in a wrapper or a fatbin. */
+CUresult ptx_image_cubin(void **elf, size_t *elf_size, const void *image, size_t size,
+			 unsigned int sm);
+
 struct ptx_param {
 	uint32_t offset;
 	uint32_t size;
@@ -49,9 +53,9 @@ struct ptx_kernel {
 	uint32_t param_bytes;
 	uint32_t shared_bytes; /* static */
 	uint32_t local_bytes;
-	uint32_t max_threads; /* the product of .maxntid, or 0 */
-	uint32_t required_block[3]; /* .reqntid, or zeros */
-	uint32_t target; /* 75 for sm_75 */
+	uint32_t max_threads;		     /* the product of .maxntid, or 0 */
+	uint32_t required_block[3];	     /* .reqntid, or zeros */
+	uint32_t target;		     /* 75 for sm_75 */
 	const struct ptx_function *function; /* the engine's own */
 };
 
@@ -108,15 +112,15 @@ struct ptx_range {
 struct ptx_texture_level {
 	void *data;
 	size_t pitch;
-	uint32_t width; /* in elements */
+	uint32_t width;	 /* in elements */
 	uint32_t height; /* at least 1 */
-	uint32_t depth; /* slices, layers or faces; at least 1 */
+	uint32_t depth;	 /* slices, layers or faces; at least 1 */
 };
 
 struct ptx_texture {
 	CUarray_format format; /* the 8, 16 and 32-bit integers, HALF or FLOAT */
 	unsigned int channels;
-	bool linear_memory; /* CU_RESOURCE_TYPE_LINEAR: no filter, and zero out of range */
+	bool linear_memory;	   /* CU_RESOURCE_TYPE_LINEAR: no filter, and zero out of range */
 	CUDA_TEXTURE_DESC sampler; /* unused by a surface */
 	unsigned int level_count;
 	struct ptx_texture_level levels[PTX_MAX_TEXTURE_LEVELS];
@@ -147,7 +151,7 @@ struct ptx_launch {
 	uint32_t block[3];
 	uint32_t dynamic_shared_bytes;
 	uint32_t multiprocessors; /* %nsmid */
-	uint64_t id; /* %gridid */
+	uint64_t id;		  /* %gridid */
 	/*
 	 * For a cooperative launch, the device address of 8 zeroed bytes; else 0. ptx_run() then
 	 * interleaves all its blocks, so give it the whole grid, or run all parts at once.
@@ -163,8 +167,8 @@ struct ptx_launch {
  * order: a block may wait for an earlier one. %clock counts nanoseconds.
  *
  * Fails with ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, INVALID_ADDRESS_SPACE, INVALID_PC, ASSERT,
- * HARDWARE_STACK_ERROR, ILLEGAL_INSTRUCTION, LAUNCH_FAILED (trap, deadlock), LAUNCH_TIMEOUT (aborted)
- * or OUT_OF_MEMORY. @error then names the kernel, thread and PTX line.
+ * HARDWARE_STACK_ERROR, ILLEGAL_INSTRUCTION, LAUNCH_FAILED (trap, deadlock), LAUNCH_TIMEOUT
+ * (aborted) or OUT_OF_MEMORY. @error then names the kernel, thread and PTX line.
  */
 CUresult ptx_run(const struct ptx_launch *launch, uint64_t first, uint64_t count,
 		 struct vgpu_error *error);
