@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* What travels on a link, little-endian. Documentation/protocol.md tells the story. */
+#ifndef VGPU_API_FRAME_H
+#define VGPU_API_FRAME_H
+
+#include "base/util.h"
+
+/* Calls that the worker has not acknowledged never take more than this. */
+#define CALL_RING_SIZE (4 * MIB)
+#define CALL_MAX_SIZE (128 * KIB)
+#define CALL_ALIGNMENT 8
+#define REPLY_MAX_SIZE (256 * MIB)
+
+/* No frame but a reply carries more. */
+#define FRAME_MAX_PAYLOAD (256 * KIB)
+
+/* Up to this size, the bytes of a copy travel in its call or reply. */
+#define INLINE_MAX_SIZE (64 * KIB)
+#define CHUNK_SIZE MIB
+#define CHUNKS_IN_FLIGHT 3
+#define WINDOWS_PER_CHUNK 4
+
+enum frame_type {
+	/* From the client */
+	FRAME_CALLS = 1, /* bytes of the call stream, from .offset */
+	FRAME_WINDOWS = 2, /* struct vgpu_window[] over the chunk at .offset; none: use DATA */
+	FRAME_RETURNED = 3, /* callback .id has run */
+	FRAME_STALLED = 4, /* the client waits for credit, which counts as a round trip */
+
+	/* Either way */
+	FRAME_DATA = 16, /* bytes of transfer .id, from .offset */
+
+	/* From the worker. In the first three, .offset acknowledges the call stream. */
+	FRAME_CREDIT = 32,
+	FRAME_REPLY = 33, /* the .result and outputs of call .id */
+	FRAME_FAILED = 34, /* a queued call in context .id gave .result; has its 16-bit number */
+	FRAME_CHUNK = 35, /* ready for transfer .id at .offset; by windows if .result is 1 */
+	FRAME_MOVED = 36, /* it is done with that chunk's windows */
+	FRAME_FINISHED = 37, /* it is done with queued transfer .id */
+	FRAME_CALLBACK = 38, /* the stream has reached callback .id, with status .result */
+	FRAME_OUTPUT = 39, /* text that a kernel wrote to descriptor .id, 1 or 2 */
+};
+
+struct frame {
+	uint16_t type;
+	uint16_t result;
+	uint32_t length; /* of what follows */
+	uint64_t id;
+	uint64_t offset;
+};
+
+/* The caller waits for a reply. */
+#define CALL_WAITED 1
+
+/* Starts each call, whose id is its offset in the call stream. */
+struct call_header {
+	uint32_t size; /* with this header, without the padding to CALL_ALIGNMENT */
+	uint16_t number;
+	uint16_t flags;
+	uint64_t context; /* to make current, or 0 */
+};
+
+#endif

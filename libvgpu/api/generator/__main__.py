@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: MIT
+import argparse
+import sys
+from pathlib import Path
+
+from . import exports, headers, marshal, table
+
+
+def source(includes: list[str], *parts: str) -> str:
+    lines = "".join(f'#include "{name}"\n' for name in includes)
+    return f"/* Generated from calls.table. */\n{lines}{''.join(parts)}"
+
+
+def header(includes: list[str], *parts: str) -> str:
+    return "#pragma once\n" + source(includes, *parts)
+
+
+def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str]:
+    numbered = [call for call in calls if call.number]
+    names = " \\\n".join(f"\tX({name})" for name in toolkit.prototypes)
+    return {
+        "calls.h": header(
+            ["api/driver.h"],
+            f"\n#define FOR_EACH_DRIVER_CALL(X) \\\n{names}\n",
+            *map(marshal.layouts, numbered),
+        ),
+        "remote.h": header(
+            ["cuda/route.h"], *(f"{marshal.stub_declaration(call)};\n" for call in numbered)
+        ),
+        "remote.c": source(["api/calls.h", "api/remote.h", "cuda/call.h"], *map(marshal.stub, numbered)),
+        "exports.c": source(
+            ["api/remote.h", "cuda/names.h", "cuda/this_thread.h"],
+            exports.entry_points(calls, toolkit),
+            exports.name_tables(calls, toolkit),
+        ),
+        "handlers.c": source(
+            [f"tools/vgpud/worker/{name}.h" for name in ("call", "driver", "handle")],
+            *map(marshal.handler, numbered),
+            marshal.handler_table(numbered),
+        ),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="generator")
+    parser.add_argument("table", type=Path)
+    parser.add_argument("headers", type=Path, help="the toolkit's headers, preprocessed")
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+
+    toolkit = headers.parse(arguments.headers.read_text())
+    try:
+        files = generate(table.read(arguments.table, toolkit), toolkit)
+    except table.TableError as error:
+        sys.exit(str(error))
+    for name, text in files.items():
+        (arguments.folder / name).write_text(text)
+
+
+main()

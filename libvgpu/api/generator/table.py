@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT
+"""Reads calls.table, whose first lines describe its format."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .headers import Headers, Prototype
+
+CLASSES = {"local", "cached", "queued", "waited", "unsupported"}
+FLAGS = {"wrapped", "syncs", "sets", "holds"}
+FIRST_NUMBER = 100
+
+
+class TableError(Exception):
+    pass
+
+
+@dataclass
+class Call:
+    prototype: Prototype
+    kind: str
+    number: int | None = None
+    flags: set[str] = field(default_factory=set)
+    notes: dict[str, str] = field(default_factory=dict)  # by parameter, and "as" and "why"
+
+    @property
+    def name(self) -> str:
+        return self.prototype.name
+
+
+def parse_line(line: str, headers: Headers) -> Call:
+    name, kind, *words = line.split()
+    if name not in headers.prototypes:
+        raise TableError(f"the toolkit has no {name}; vgpu needs CUDA 13.0 or later")
+    if kind not in CLASSES:
+        raise TableError(f"{kind} is not a class")
+
+    call = Call(headers.prototypes[name], kind)
+    for word in words:
+        key, _, value = word.partition("=")
+        if word.isdigit() and int(word) >= FIRST_NUMBER:
+            call.number = int(word)
+        elif word in FLAGS:
+            call.flags.add(word)
+        elif value and key in ("as", "why", *call.prototype.arguments):
+            call.notes[key] = value
+        else:
+            raise TableError(f"{word} means nothing for {name}")
+    return call
+
+
+def read(path: Path, headers: Headers) -> list[Call]:
+    calls: dict[str, Call] = {}
+    numbers = set()
+    for line_number, line in enumerate(path.read_text().splitlines(), 1):
+        if not line.strip() or line.startswith("#"):
+            continue
+        try:
+            call = parse_line(line, headers)
+            if call.name in calls or call.number in numbers:
+                raise TableError("the name or the number is taken")
+        except (TableError, ValueError) as error:
+            raise TableError(f"{path}:{line_number}: {error}") from None
+        calls[call.name] = call
+        if call.number:
+            numbers.add(call.number)
+
+    # What a newer toolkit adds is exported too.
+    for name, prototype in headers.prototypes.items():
+        calls.setdefault(name, Call(prototype, "unsupported"))
+    return list(calls.values())

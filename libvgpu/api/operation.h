@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Calls that both ends marshal by hand, because no single driver call matches them. They share
+ * their numbers with calls.table, which starts at 100. A released number or layout never changes.
+ */
+#ifndef VGPU_API_OPERATION_H
+#define VGPU_API_OPERATION_H
+
+#include "api/driver.h"
+#include "base/util.h"
+
+enum operation {
+	OP_HELLO = 1,
+	OP_CONTEXT_OPEN = 2,
+	OP_CONTEXT_CLOSE = 3,
+	OP_LOAD = 4,
+	OP_LAUNCH = 5,
+	OP_UPLOAD = 6,
+	OP_DOWNLOAD = 7,
+	OP_DEVICE_COPY = 8,
+	OP_CALLBACK = 9,
+	OP_ALLOCATE = 10,
+	OP_FREE = 11,
+};
+
+/* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */
+#define CLIENT_LIBRARY_MARK "vgpuClientLibrary"
+
+/* Linux maps nothing here unasked, so both ends can nearly always have the same part of it. */
+#define SLICES_START 0x110000000000ULL
+#define SLICES_END 0x500000000000ULL
+
+struct slice {
+	uint64_t start;
+	uint64_t size;
+};
+
+/* The first call. CUDA_ERROR_ALREADY_MAPPED asks for it again, with another device slice. */
+struct hello_request {
+	uint64_t features; /* none is defined; unknown ones are ignored */
+	struct slice device;
+	struct slice pinned;
+};
+
+/* Followed by a struct device_facts for each GPU. */
+struct hello_reply {
+	uint64_t features; /* those of the request that the worker has too */
+	int32_t driver_version;
+	uint32_t device_count;
+};
+
+#define ATTRIBUTE_SLOTS 256
+#define ATTRIBUTE_UNKNOWN INT32_MIN
+
+struct device_facts {
+	CUuuid uuid;
+	uint64_t memory;
+	char name[256];
+	int32_t attributes[ATTRIBUTE_SLOTS];
+};
+
+struct context_open_request {
+	uint64_t context;
+	int32_t device;
+	uint32_t flags;
+	uint32_t primary;
+	uint32_t reserved;
+};
+
+struct context_close_request {
+	uint64_t context;
+};
+
+struct allocation_request {
+	uint64_t size; /* of a row, if there are rows */
+	uint64_t rows; /* 0 unless the allocation is pitched */
+	uint32_t element;
+	uint32_t reserved;
+};
+
+struct allocation_reply {
+	uint64_t address;
+	uint64_t pitch;
+};
+
+struct free_request {
+	uint64_t address;
+};
+
+#define IMAGE_MAX_SIZE (4 * GIB)
+#define IMAGE_MAX_PRELINKED 65536
+#define JIT_MAX_OPTIONS 64
+#define JIT_LOG_SIZE (16 * KIB)
+
+/* Followed by the options, then the image unless it comes by transfer. */
+struct load_request {
+	uint64_t handle; /* of a module or a library */
+	uint64_t image_size;
+	uint64_t transfer;
+	uint32_t option_count;
+	uint32_t prelinked_count; /* fatbins that follow the first, each at a multiple of 8 bytes */
+};
+
+/* Only options whose values are numbers. The size of a log asks for that log. */
+struct jit_option {
+	uint64_t option;
+	uint64_t value;
+};
+
+/* Followed by the kernels, then the two logs. It comes with a failure too. */
+struct load_reply {
+	uint32_t kernel_count;
+	uint32_t info_log_size;
+	uint32_t error_log_size;
+	uint32_t reserved;
+};
+
+/* Followed by the parameters, then the name with its NUL, padded to 4 bytes. */
+struct kernel_record {
+	uint32_t parameter_count;
+	uint32_t name_size;
+};
+
+#define ARGUMENTS_MAX_SIZE 32764
+#define LAUNCH_MAX_ATTRIBUTES 32
+
+struct parameter {
+	uint32_t offset;
+	uint32_t size;
+};
+
+#define LAUNCH_PACKED 1 /* the program used "extra" */
+#define LAUNCH_COOPERATIVE 2
+
+/* Followed by CUlaunchAttribute[], then the arguments as the kernel sees them. */
+struct launch_request {
+	uint64_t function; /* or a kernel */
+	uint64_t stream;
+	uint32_t grid[3];
+	uint32_t block[3];
+	uint32_t shared_size;
+	uint16_t attribute_count;
+	uint16_t flags;
+};
+
+#define COPY_MAX_SIZE (1024 * GIB)
+
+/* The size of a copy, in bytes, rows and layers. Its bytes travel without the padding. */
+struct extent {
+	uint64_t width;
+	uint64_t height;
+	uint64_t depth;
+};
+
+/* One side of a copy. */
+struct place {
+	uint64_t address;
+	uint64_t pitch;
+	uint64_t layer_pitch;
+};
+
+enum direction { UPLOAD, DOWNLOAD };
+
+#define COPY_SYNCHRONISES 1 /* the stream is idle when the reply comes */
+#define COPY_IN_ORDER 2 /* earlier work in the stream may write the source */
+
+/* OP_UPLOAD and OP_DOWNLOAD. Without a transfer, the bytes follow the request or are the reply. */
+struct copy_request {
+	uint64_t stream;
+	uint64_t transfer;
+	struct place device;
+	struct extent extent;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+struct device_copy_request {
+	uint64_t stream;
+	struct place destination;
+	struct place source;
+	struct extent extent;
+};
+
+struct callback_request {
+	uint64_t stream;
+	uint64_t id;
+	uint32_t wants_status; /* it runs after a fault too */
+	uint32_t reserved;
+};
+
+static inline bool jit_option_is_number(uint64_t option)
+{
+	switch (option) {
+	case CU_JIT_INFO_LOG_BUFFER:
+	case CU_JIT_ERROR_LOG_BUFFER:
+	case CU_JIT_GLOBAL_SYMBOL_NAMES ... CU_JIT_GLOBAL_SYMBOL_COUNT:
+	case CU_JIT_REFERENCED_KERNEL_NAMES ... CU_JIT_REFERENCED_VARIABLE_COUNT:
+		return false;
+	default:
+		return option <= CU_JIT_SPLIT_COMPILE;
+	}
+}
+
+/* How much of an attribute's value counts; 0 if it is unknown, or holds a handle. */
+static inline size_t launch_attribute_size(CUlaunchAttributeID id)
+{
+	switch (id) {
+	case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+		return offsetof(CUaccessPolicyWindow, missProp) + sizeof(CUaccessProperty);
+	case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+	case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+		return 3 * sizeof(int);
+	case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+		return sizeof(CUlaunchMemSyncDomainMap);
+	case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+	case CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY:
+	case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+	case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+	case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+	case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+	case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+	case CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING:
+		return sizeof(int);
+	default:
+		return 0;
+	}
+}
+
+/* Whether an extent has some bytes, and not too many. */
+static inline bool extent_is_sound(const struct extent *extent)
+{
+	uint64_t size;
+
+	return !__builtin_mul_overflow(extent->width, extent->height, &size) &&
+	       !__builtin_mul_overflow(size, extent->depth, &size) && size && size <= COPY_MAX_SIZE;
+}
+
+static inline uint64_t extent_size(const struct extent *extent)
+{
+	return extent->width * extent->height * extent->depth;
+}
+
+static inline bool place_is_contiguous(const struct place *place, const struct extent *extent)
+{
+	return (extent->height == 1 || place->pitch == extent->width) &&
+	       (extent->depth == 1 || place->layer_pitch == extent->width * extent->height);
+}
+
+/* The address of the byte that travels at @offset. */
+static inline uint64_t place_address(const struct place *place, const struct extent *extent,
+				     uint64_t offset)
+{
+	uint64_t row = offset / extent->width;
+
+	return place->address + row / extent->height * place->layer_pitch +
+	       row % extent->height * place->pitch + offset % extent->width;
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* Every range of addresses that the driver API knows, so that a pointer is classified locally. */
+#ifndef VGPU_CUDA_ALLOCATION_H
+#define VGPU_CUDA_ALLOCATION_H
+
+#include "context.h"
+
+enum memory_kind {
+	MEMORY_PAGEABLE, /* not in the map */
+	MEMORY_PINNED,
+	MEMORY_REGISTERED,
+	MEMORY_DEVICE,
+	MEMORY_VARIABLE, /* of a module, on the device */
+};
+
+struct allocation {
+	uint64_t start;
+	uint64_t size;
+	enum memory_kind kind;
+	unsigned int flags; /* of host memory */
+	struct context *context;
+	uint64_t owner; /* of a variable: the handle of its module */
+	uint64_t id;
+};
+
+static inline bool is_on_device(enum memory_kind kind)
+{
+	return kind >= MEMORY_DEVICE;
+}
+
+/* Gives it an id. CUDA_ERROR_ALREADY_MAPPED if it overlaps another. */
+CUresult allocation_add(struct allocation allocation);
+/* Finds one that overlaps the range. */
+bool allocation_find(uint64_t start, uint64_t size, struct allocation *found);
+/* Removes the one of this kind that starts at @start. */
+bool allocation_take(uint64_t start, enum memory_kind kind, struct allocation *taken);
+
+/* Removes those for which @ends returns true. It runs with the map locked. */
+void allocations_sweep(bool (*ends)(const struct allocation *allocation, const void *argument),
+		       const void *argument);
+/* Removes the device memory of @context, or else the variables of @owner. */
+void allocations_drop(const struct context *context, uint64_t owner);
+
+/*
+ * What lies at @address, checked for @size bytes. For a device address that no call has returned,
+ * this asks the host of @route.
+ */
+CUresult memory_classify(const struct route *route, uint64_t address, uint64_t size,
+			 struct allocation *found);
+
+/* Frees the pinned memory of a context that is closed. */
+void host_memory_drop(const struct context *context);
+
+#endif

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT
+#include <stdatomic.h>
+
+#include "base/log.h"
+#include "call.h"
+#include "names.h"
+#include "stream.h"
+
+/* After these, the driver fails all work in the context. */
+static bool is_fault(CUresult error)
+{
+	switch (error) {
+	case CUDA_ERROR_ECC_UNCORRECTABLE:
+	case CUDA_ERROR_CONTAINED:
+	case CUDA_ERROR_ILLEGAL_ADDRESS:
+	case CUDA_ERROR_LAUNCH_TIMEOUT:
+	case CUDA_ERROR_ASSERT:
+	case CUDA_ERROR_HARDWARE_STACK_ERROR ... CUDA_ERROR_LAUNCH_FAILED:
+	case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static uint64_t context_of(const struct route *route)
+{
+	return route->context ? route->context->object.handle : 0;
+}
+
+void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
+{
+	struct context *context = object_find(HANDLE_CONTEXT, (void *)handle);
+	CUresult none = CUDA_SUCCESS;
+
+	if (context && is_fault(error)) {
+		context->fault = error;
+		return;
+	}
+	/* The program hears of it from another call, so only this line can name the one at fault. */
+	vgpu_log("%s failed after it had returned: %s", call_name(number), error_name(error));
+	if (context)
+		atomic_compare_exchange_strong(&context->late_error, &none, error);
+}
+
+CUresult call_queue(const struct route *route, struct call *call)
+{
+	CUresult result;
+
+	if (route->stream)
+		stream_pace(route);
+	result = connection_queue(&route->host->connection, context_of(route), call);
+	if (!result && call->effects & CALL_HOLDS)
+		stream_note_holding(route->stream, call->id);
+	return result;
+}
+
+CUresult call_wait(const struct route *route, struct call *call)
+{
+	CUresult result = connection_call(&route->host->connection, context_of(route), call);
+	struct context *context = route->context;
+
+	if (call->effects & CALL_SETS)
+		route->host->memo.epoch++;
+	if (!result && call->effects & CALL_HOLDS)
+		stream_note_holding(route->stream, call->id);
+
+	if (context && is_fault(result))
+		context->fault = result;
+	else if (context && call->effects & CALL_SYNCS && (!result || result == CUDA_ERROR_NOT_READY))
+		return atomic_exchange(&context->late_error, CUDA_SUCCESS) ?: result;
+	return result;
+}
+
+CUresult call_cached(const struct route *route, struct call *call)
+{
+	struct memo *memo = &route->host->memo;
+	uint64_t epoch = memo->epoch;
+	CUresult result;
+
+	if (memo_recall(memo, context_of(route), call))
+		return CUDA_SUCCESS;
+	result = call_wait(route, call);
+	if (!result)
+		memo_keep(memo, epoch, context_of(route), call);
+	return result;
+}

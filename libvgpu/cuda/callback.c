@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT
+#include "base/thread.h"
+#include "call.h"
+#include "this_thread.h"
+#include "transfer.h"
+
+struct started {
+	struct connection *connection;
+	struct callback callback;
+	uint64_t id;
+	CUresult status;
+};
+
+static void *run(void *argument)
+{
+	struct started *started = argument;
+	const struct callback *callback = &started->callback;
+
+	this_thread.in_callback = true;
+	if (callback->function)
+		callback->function(callback->data);
+	else
+		callback->with_status(callback->stream, started->status, callback->data);
+
+	connection_send(started->connection,
+			(struct frame){ .type = FRAME_RETURNED, .id = started->id }, NULL);
+	free(started);
+	return NULL;
+}
+
+bool callback_start(struct connection *connection, struct callback *callback, uint64_t id,
+		    CUresult status)
+{
+	struct started *started;
+
+	if (!callback->function && !callback->with_status)
+		return false;
+
+	started = malloc(sizeof(*started));
+	if (started)
+		*started = (struct started){ connection, *callback, id, status };
+	*callback = (struct callback){};
+	if (started && !vgpu_thread_start("vgpu-callback", run, started))
+		return true;
+
+	free(started);
+	connection_lose(connection, "this process has no thread to spare for a callback");
+	return false;
+}
+
+static CUresult enqueue(CUstream stream, struct callback callback, unsigned int flags)
+{
+	struct callback_request request = { .wants_status = callback.with_status != NULL };
+	struct call call = { .number = OP_CALLBACK,
+			     .effects = CALL_HOLDS,
+			     .request = { { &request, sizeof(request) } } };
+	struct route route = {};
+	CUresult result = route_stream(&route, &stream);
+
+	if (result)
+		return result;
+	if (flags || (!callback.function && !callback.with_status))
+		return CUDA_ERROR_INVALID_VALUE;
+
+	request.stream = (uintptr_t)stream;
+	request.id = transfer_queue(&route.host->connection, &(struct transfer){ .callback = callback });
+	return request.id ? call_queue(&route, &call) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
+{
+	return enqueue(stream, (struct callback){ .function = function, .data = data }, 0);
+}
+
+CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *data,
+			     unsigned int flags)
+{
+	return enqueue(stream,
+		       (struct callback){ .with_status = function, .stream = stream, .data = data },
+		       flags);
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The client's end of the protocol, for one host. connection.c sends, receive.c receives, and
+ * transfer.c serves the bytes that travel beside the calls.
+ */
+#ifndef VGPU_CUDA_CONNECTION_H
+#define VGPU_CUDA_CONNECTION_H
+
+#include <sys/queue.h>
+
+#include "api/driver.h"
+#include "api/frame.h"
+#include "base/turnstile.h"
+#include "link/link.h"
+
+/* What every call returns once its host is lost. */
+#define CONNECTION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
+
+struct call {
+	uint16_t number;
+	uint16_t effects; /* enum call_effect */
+	struct iovec request[3];
+	/* Room for a reply of just this size. Or NULL, and the caller frees the reply of any size. */
+	void *reply;
+	size_t reply_size;
+	uint64_t id; /* set when the call takes its place */
+};
+
+/* A thread that waits for a reply or, if it has no call, for credit up to @credit. */
+struct waiter {
+	struct call *call;
+	uint64_t credit;
+	CUresult result;
+	bool done;
+	pthread_cond_t woken;
+	TAILQ_ENTRY(waiter) others;
+};
+
+struct connection {
+	struct vgpu_link *link;
+	const char *name;
+	_Atomic bool lost;
+
+	pthread_mutex_t queue_lock; /* taken before the others */
+	char *ring;
+	_Atomic uint64_t queued; /* these three are offsets in the call stream */
+	_Atomic uint64_t sent;
+	_Atomic uint64_t credit;
+	bool flusher_parked;
+	pthread_cond_t flusher_woken;
+
+	struct turnstile sending;
+
+	pthread_mutex_t lock; /* for the rest */
+	bool reading;
+	bool ended; /* lost, and no thread reads any more */
+	TAILQ_HEAD(, waiter) waiters;
+	TAILQ_HEAD(transfer_list, transfer) transfers;
+	uint64_t last_transfer;
+	unsigned int queued_transfers;
+	pthread_cond_t listener_woken;
+};
+
+int connection_open(struct connection *connection, struct vgpu_link *link, const char *name);
+/* Fails all calls from now on, and says so once. */
+void connection_lose(struct connection *connection, const char *reason);
+
+CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call);
+CUresult connection_call(struct connection *connection, uint64_t context, struct call *call);
+bool connection_send(struct connection *connection, struct frame frame, const void *payload);
+
+/* receive.c */
+bool receive_bytes(struct connection *connection, void *buffer, size_t length);
+/* A waiter must be added before anything can answer it. */
+void receive_add_waiter(struct connection *connection, struct waiter *waiter);
+CUresult receive_await(struct connection *connection, struct waiter *waiter);
+/* The thread that reads while transfers are queued and no caller waits. */
+void *receive_listen(void *connection);
+
+#endif

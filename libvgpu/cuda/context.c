@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: MIT
+#include "allocation.h"
+#include "api/remote.h"
+#include "call.h"
+#include "names.h"
+#include "private/private.h"
+#include "program.h"
+#include "stream.h"
+#include "this_thread.h"
+
+#define CONTEXT_API_VERSION 3020
+
+struct context *context_create(struct device *device, bool primary)
+{
+	struct context *context = object_new(struct context, HANDLE_CONTEXT, NULL);
+
+	if (context) {
+		context->device = device;
+		context->primary = primary;
+		context->id = unique_id();
+	}
+	return context;
+}
+
+CUresult context_open(struct context *context)
+{
+	struct context_open_request request = { .context = context->object.handle,
+						.device = context->device->remote,
+						.flags = context->flags,
+						.primary = context->primary };
+	struct call call = { .number = OP_CONTEXT_OPEN, .request = { { &request, sizeof(request) } } };
+	CUresult result;
+
+	context->legacy_stream = stream_create_legacy(context);
+	if (!context->legacy_stream)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	result = call_wait(&(struct route){ .host = context->device->host }, &call);
+	if (result) {
+		object_destroy(&context->legacy_stream->object);
+		return result;
+	}
+	context->fault = CUDA_SUCCESS;
+	context->late_error = CUDA_SUCCESS;
+	context->open = true;
+	return CUDA_SUCCESS;
+}
+
+static void destroy_all(enum handle_kind kind, const struct context *context)
+{
+	struct object *object;
+
+	for (uint32_t cursor = 0; (object = object_next(kind, context, &cursor));)
+		object_destroy(object);
+}
+
+CUresult context_close(struct context *context, bool wait)
+{
+	struct context_close_request request = { .context = context->object.handle };
+	struct call call = { .number = OP_CONTEXT_CLOSE, .request = { { &request, sizeof(request) } } };
+	struct route route = { .host = context->device->host };
+	CUresult result;
+
+	vgpu_private_context_ends(handle_of(context));
+	context->open = false;
+	/* Before the worker can give the same addresses to another context. */
+	allocations_drop(context, 0);
+	result = wait ? call_wait(&route, &call) : call_queue(&route, &call);
+
+	host_memory_drop(context);
+	modules_drop(context);
+	destroy_all(HANDLE_STREAM, context);
+	destroy_all(HANDLE_EVENT, context);
+	route.host->memo.epoch++;
+	context->id = unique_id();
+	return result;
+}
+
+CUresult context_find(CUcontext handle, struct context **context)
+{
+	CUresult result = library_ready();
+	CUcontext current;
+
+	if (unlikely(result))
+		return result;
+	current = handle ? NULL : this_thread_context();
+	*context = object_find(HANDLE_CONTEXT, handle ?: current);
+	if (likely(*context))
+		return CUDA_SUCCESS;
+	return current ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *created, unsigned int flags, CUdevice ordinal)
+{
+	struct context *context;
+	struct device *device;
+	CUresult result = device_find(ordinal, &device) ?: require(created);
+
+	if (result)
+		return result;
+	context = context_create(device, false);
+	if (!context)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	context->flags = flags;
+	result = context_open(context);
+	if (result) {
+		object_destroy(&context->object);
+		return result;
+	}
+	*created = handle_of(context);
+	return cuCtxPushCurrent_v2(*created);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *created, CUexecAffinityParam *affinities, int count,
+			unsigned int flags, CUdevice ordinal)
+{
+	if (affinities && count)
+		return UNSUPPORTED("cuCtxCreate with an execution affinity");
+	return cuCtxCreate_v2(created, flags, ordinal);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *created, CUctxCreateParams *parameters, unsigned int flags,
+			CUdevice ordinal)
+{
+	if (!parameters)
+		return cuCtxCreate_v2(created, flags, ordinal);
+	if (parameters->cigParams)
+		return UNSUPPORTED("cuCtxCreate inside a graphics context");
+	return cuCtxCreate_v3(created, parameters->execAffinityParams,
+			      parameters->numExecAffinityParams, flags, ordinal);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext handle)
+{
+	struct context *context;
+	CUresult result = library_ready() ?: require(handle) ?: context_find(handle, &context);
+
+	if (result)
+		return result;
+	if (context->primary)
+		return CUDA_ERROR_INVALID_CONTEXT;
+
+	result = context_close(context, true);
+	object_destroy(&context->object);
+	if (this_thread_context() == handle)
+		this_thread.contexts.count--;
+	return result;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext handle)
+{
+	struct context *context;
+
+	return library_ready() ?:
+	       require(handle) ?:
+	       context_find(handle, &context) ?:
+	       this_thread_append(&this_thread.contexts, handle);
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *popped)
+{
+	CUresult result = library_ready();
+
+	if (result)
+		return result;
+	if (popped)
+		*popped = this_thread_context();
+	if (!this_thread.contexts.count)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	this_thread.contexts.count--;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext handle)
+{
+	struct context *context;
+	CUresult result = handle ? context_find(handle, &context) : library_ready();
+
+	if (result)
+		return result;
+	if (this_thread.contexts.count)
+		this_thread.contexts.count--;
+	return handle ? this_thread_append(&this_thread.contexts, handle) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *current)
+{
+	return library_ready() ?: give(current, this_thread_context());
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext handle)
+{
+	struct context *context;
+
+	return context_find(handle, &context) ?: give(ordinal, context->device->ordinal);
+}
+
+CUresult cuCtxGetDevice(CUdevice *ordinal)
+{
+	return cuCtxGetDevice_v2(ordinal, NULL);
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags)
+{
+	struct context *context;
+
+	return context_find(NULL, &context) ?: give(flags, context->flags);
+}
+
+CUresult cuCtxSetFlags(unsigned int flags)
+{
+	struct route route = {};
+	CUresult result = route_current(&route) ?: remote_cuCtxSetFlags(&route, flags);
+
+	if (!result)
+		route.context->flags = flags;
+	return result;
+}
+
+CUresult cuCtxGetId(CUcontext handle, unsigned long long *id)
+{
+	struct context *context;
+
+	return context_find(handle, &context) ?: give(id, context->id);
+}
+
+CUresult cuCtxGetApiVersion(CUcontext handle, unsigned int *version)
+{
+	struct context *context;
+
+	return context_find(handle, &context) ?:
+	       (context->open ? give(version, CONTEXT_API_VERSION) : CUDA_ERROR_INVALID_CONTEXT);
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext handle)
+{
+	struct route route = {};
+	CUresult result = route_context(&route, &handle);
+	uint64_t start;
+
+	if (result)
+		return result;
+	start = route.host->connection.queued;
+	result = remote_cuCtxSynchronize(&route);
+	if (!result)
+		route.context->idle_before = start;
+	return result;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+	return cuCtxSynchronize_v2(NULL);
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPU_CUDA_CONTEXT_H
+#define VGPU_CUDA_CONTEXT_H
+
+#include "object.h"
+#include "route.h"
+
+struct context {
+	struct object object;
+	struct device *device;
+	bool primary; /* its handle outlives closing */
+	_Atomic bool open;
+	unsigned int flags;
+	unsigned int retains;
+	uint64_t id;
+	struct stream *legacy_stream;
+
+	_Atomic CUresult fault; /* every call returns it */
+	_Atomic CUresult late_error; /* the next synchronising call returns it */
+
+	/* Offsets in the call stream; see stream_may_be_held(). */
+	_Atomic uint64_t idle_before;
+	_Atomic uint64_t blocking_streams_held_before;
+};
+
+struct context *context_create(struct device *device, bool primary);
+CUresult context_open(struct context *context);
+/* Ends all that the context owns. Unless @wait, its work may still be running on return. */
+CUresult context_close(struct context *context, bool wait);
+
+/* NULL is the current one. It need not be open. */
+CUresult context_find(CUcontext handle, struct context **context);
+
+#endif

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* The hosts and GPUs of this process. cuInit makes them, and they last. */
+#ifndef VGPU_CUDA_HOST_H
+#define VGPU_CUDA_HOST_H
+
+#include "api/operation.h"
+#include "connection.h"
+#include "memo.h"
+
+struct host {
+	unsigned int index;
+	struct slice slice;
+	struct connection connection;
+	struct memo memo;
+};
+
+struct device {
+	CUdevice ordinal;
+	struct host *host;
+	CUdevice remote; /* what the worker calls it */
+	struct device_facts facts;
+	struct context *primary;
+};
+
+extern struct machine {
+	unsigned int host_count;
+	struct host *hosts;
+	unsigned int device_count;
+	struct device *devices;
+} machine;
+
+/* Whether this thread may call the driver now. Nothing above may be used unless it may. */
+CUresult library_ready(void);
+
+CUresult device_find(CUdevice ordinal, struct device **device);
+/* Corrects the facts to what holds across a network. */
+void device_adapt_facts(struct device *device);
+
+/* Applies CUDA_VISIBLE_DEVICES. Returns the new count. */
+unsigned int devices_filter(struct device *devices, unsigned int count, const char *list);
+
+#endif

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Pinned and registered memory. To the GPU it is as far away as any other; what sets it apart is
+ * that a copy reads or writes it in stream order. Pages are pinned only while a window is on them.
+ */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "address.h"
+#include "allocation.h"
+#include "transfer.h"
+
+#define ALLOCATION_FLAGS \
+	(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
+#define REGISTRATION_FLAGS \
+	(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY)
+
+/* Keeps a range from being chosen while it is mapped or unmapped. Taken before the map's lock. */
+static pthread_mutex_t placing = PTHREAD_MUTEX_INITIALIZER;
+
+static bool map(uint64_t start, uint64_t size, int protection)
+{
+	return mmap((void *)start, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+		    0) != MAP_FAILED;
+}
+
+/* Next fit in the pinned slice. Returns 0 if it is full. */
+static uint64_t find_room(uint64_t size)
+{
+	struct slice slice = address_pinned_slice();
+	uint64_t page = getpagesize();
+	struct allocation in_the_way;
+	static uint64_t next;
+
+	for (int laps = 0; laps < 2 && size <= slice.size;) {
+		uint64_t start = slice.start + next;
+
+		if (next + size > slice.size) {
+			next = 0;
+			laps++;
+		} else if (allocation_find(start, size, &in_the_way)) {
+			next = ALIGN_UP(in_the_way.start + in_the_way.size, page) - slice.start;
+		} else {
+			next += ALIGN_UP(size, page);
+			return start;
+		}
+	}
+	return 0;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
+{
+	struct allocation allocation = { .size = size, .kind = MEMORY_PINNED, .flags = flags };
+	struct route route = {};
+	CUresult result = route_current(&route) ?: require(address && !(flags & ~ALLOCATION_FLAGS));
+
+	if (result || !size)
+		return result ?: give(address, NULL);
+
+	pthread_mutex_lock(&placing);
+	allocation.context = route.context;
+	allocation.start = find_room(size);
+	result = CUDA_ERROR_OUT_OF_MEMORY;
+	if (allocation.start && map(allocation.start, size, PROT_READ | PROT_WRITE))
+		result = allocation_add(allocation);
+	if (result && allocation.start)
+		map(allocation.start, size, PROT_NONE);
+	pthread_mutex_unlock(&placing);
+	return result ?: give(address, (void *)allocation.start);
+}
+
+CUresult cuMemAllocHost_v2(void **address, size_t size)
+{
+	return cuMemHostAlloc(address, size, 0);
+}
+
+/* Waits for the queued copies that use an allocation. */
+static CUresult settle(const struct allocation *allocation)
+{
+	for (unsigned int i = 0; i < machine.host_count; i++) {
+		struct connection *connection = &machine.hosts[i].connection;
+		uint64_t context, settled = 0, before = UINT64_MAX;
+
+		while ((context = transfer_user_of(connection, allocation->start, allocation->size,
+						   &before))) {
+			CUresult result = context == settled ? CUDA_SUCCESS :
+							       cuCtxSynchronize_v2((CUcontext)context);
+
+			if (result)
+				return result;
+			settled = context;
+		}
+	}
+	return CUDA_SUCCESS;
+}
+
+static CUresult release(void *address, enum memory_kind kind, CUresult if_unknown)
+{
+	struct allocation allocation;
+	CUresult result;
+
+	if (!allocation_find((uintptr_t)address, 1, &allocation) || allocation.kind != kind)
+		return if_unknown;
+	result = require(allocation.start == (uintptr_t)address) ?: settle(&allocation);
+	if (result)
+		return result;
+
+	pthread_mutex_lock(&placing);
+	if (allocation_take(allocation.start, kind, &allocation) && kind == MEMORY_PINNED)
+		map(allocation.start, allocation.size, PROT_NONE);
+	pthread_mutex_unlock(&placing);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+	CUresult result = library_ready();
+
+	return result || !address ? result : release(address, MEMORY_PINNED, CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned int flags)
+{
+	struct allocation found, allocation = { .start = (uintptr_t)address,
+						.size = size,
+						.kind = MEMORY_REGISTERED,
+						.flags = flags };
+	struct route route = {};
+	CUresult result = route_current(&route) ?:
+			  require(size && size <= UINTPTR_MAX - allocation.start) ?:
+			  require(!(flags & ~REGISTRATION_FLAGS)) ?:
+			  memory_classify(&route, allocation.start, 1, &found) ?:
+			  require(found.kind == MEMORY_PAGEABLE || found.kind == MEMORY_REGISTERED);
+
+	if (result)
+		return result;
+	allocation.context = route.context;
+	result = allocation_add(allocation);
+	return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED :
+						     result;
+}
+
+CUresult cuMemHostUnregister(void *address)
+{
+	return library_ready() ?:
+	       release(address, MEMORY_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}
+
+CUresult cuMemHostGetFlags(unsigned int *flags, void *address)
+{
+	struct allocation found;
+
+	return library_ready() ?:
+	       require(allocation_find((uintptr_t)address, 1, &found) && !is_on_device(found.kind)) ?:
+	       give(flags, found.flags);
+}
+
+static bool is_in_use(const struct allocation *allocation)
+{
+	for (unsigned int i = 0; i < machine.host_count; i++)
+		if (transfer_user_of(&machine.hosts[i].connection, allocation->start,
+				     allocation->size, &(uint64_t){ UINT64_MAX }))
+			return true;
+	return false;
+}
+
+/* What a queued copy still uses stays, until that context closes again or the process ends. */
+static bool unmap_if_owned(const struct allocation *allocation, const void *context)
+{
+	if (allocation->context != context || is_on_device(allocation->kind))
+		return false;
+	if (allocation->kind == MEMORY_REGISTERED)
+		return true;
+	return !is_in_use(allocation) && map(allocation->start, allocation->size, PROT_NONE);
+}
+
+void host_memory_drop(const struct context *context)
+{
+	pthread_mutex_lock(&placing);
+	allocations_sweep(unmap_if_owned, context);
+	pthread_mutex_unlock(&placing);
+}

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+
+#include "address.h"
+#include "base/log.h"
+#include "context.h"
+#include "link/pool.h"
+#include "names.h"
+#include "this_thread.h"
+
+struct machine machine;
+
+static struct vgpu_pool pool;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static CUresult outcome;
+static _Atomic bool ready;
+static bool forked;
+
+CUresult library_ready(void)
+{
+	if (unlikely(!ready))
+		return CUDA_ERROR_NOT_INITIALIZED;
+	return unlikely(this_thread.in_callback) ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
+}
+
+/* The connections are the parent's, and a child must not keep them open. */
+static void abandon_in_child(void)
+{
+	if (forked)
+		return;
+	forked = true;
+	ready = false;
+	for (unsigned int i = 0; i < machine.host_count; i++)
+		pool.hosts[i].link->ops->abandon(pool.hosts[i].link);
+}
+
+/* Offers slices of addresses until the worker has one free too. */
+static CUresult greet(struct host *host, struct call *call)
+{
+	struct hello_request request = { .pinned = address_pinned_slice() };
+	CUresult result = CUDA_ERROR_ALREADY_MAPPED;
+
+	while (result == CUDA_ERROR_ALREADY_MAPPED && address_next_slice(&request.device)) {
+		*call = (struct call){ .number = OP_HELLO,
+				       .request = { { &request, sizeof(request) } } };
+		result = connection_call(&host->connection, 0, call);
+	}
+	if (!result)
+		host->slice = request.device;
+	else if (result == CUDA_ERROR_ALREADY_MAPPED)
+		vgpu_log("found no addresses that are free both here and on %s; run without sanitizers or a limit on addresses (ulimit -v)",
+			 host->connection.name);
+	else if (result != CONNECTION_LOST || !host->connection.lost)
+		vgpu_log("the driver on %s does not start (%s); check its GPUs with nvidia-smi",
+			 host->connection.name, error_name(result));
+	return result;
+}
+
+static void place_devices(struct host *host, const struct device_facts *facts, size_t count)
+{
+	for (unsigned int i = 0; i < pool.gpu_count; i++)
+		for (size_t remote = 0; remote < count; remote++)
+			if (pool.gpus[i].host == host->index &&
+			    !memcmp(pool.gpus[i].uuid, &facts[remote].uuid, sizeof(CUuuid)))
+				machine.devices[i] = (struct device){ .host = host,
+								      .remote = (CUdevice)remote,
+								      .facts = facts[remote] };
+}
+
+static void start_host(struct host *host, unsigned int index)
+{
+	struct call call = {};
+	struct hello_reply *reply;
+
+	host->index = index;
+	memo_init(&host->memo);
+	if (connection_open(&host->connection, pool.hosts[index].link, pool.hosts[index].name))
+		return;
+
+	if (!greet(host, &call) && call.reply_size >= sizeof(*reply)) {
+		reply = call.reply;
+		place_devices(host, (struct device_facts *)(reply + 1),
+			      MIN(reply->device_count,
+				  (call.reply_size - sizeof(*reply)) / sizeof(struct device_facts)));
+	}
+	free(call.reply);
+}
+
+static CUresult number_devices(void)
+{
+	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+	unsigned int count = 0;
+
+	for (unsigned int i = 0; i < pool.gpu_count; i++)
+		if (machine.devices[i].host)
+			machine.devices[count++] = machine.devices[i];
+	if (count && visible) {
+		count = devices_filter(machine.devices, count, visible);
+		if (!count)
+			vgpu_log("CUDA_VISIBLE_DEVICES=%s hides every GPU; unset it to use them",
+				 visible);
+	}
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct device *device = &machine.devices[i];
+
+		device->ordinal = (CUdevice)i;
+		device_adapt_facts(device);
+		device->primary = context_create(device, true);
+		if (!device->primary)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	machine.device_count = count;
+	return count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+static CUresult start(void)
+{
+	if (vgpu_pool_connect(&pool))
+		return CUDA_ERROR_NO_DEVICE;
+
+	machine.hosts = calloc(pool.host_count, sizeof(*machine.hosts));
+	machine.devices = calloc(pool.gpu_count, sizeof(*machine.devices));
+	if (!machine.hosts || !machine.devices || pthread_atfork(NULL, NULL, abandon_in_child))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	machine.host_count = pool.host_count;
+
+	if (!address_init(pool.host_count)) {
+		vgpu_log("cannot reserve addresses for the GPUs; run without sanitizers or a limit on addresses (ulimit -v)");
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	for (unsigned int i = 0; i < pool.host_count; i++)
+		start_host(&machine.hosts[i], i);
+	return number_devices();
+}
+
+static void start_once(void)
+{
+	outcome = start();
+	ready = !outcome;
+}
+
+CUresult cuInit(unsigned int flags)
+{
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (forked)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	pthread_once(&once, start_once);
+	return outcome;
+}
+
+/* The version of the interface. A host with an older driver refuses the calls that it lacks. */
+CUresult cuDriverGetVersion(int *version)
+{
+	if (!version)
+		return CUDA_ERROR_INVALID_VALUE;
+	*version = CUDA_VERSION;
+	return CUDA_SUCCESS;
+}

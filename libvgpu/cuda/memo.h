@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* What a host has already answered or accepted. Any of it may be forgotten at any time. */
+#ifndef VGPU_CUDA_MEMO_H
+#define VGPU_CUDA_MEMO_H
+
+#include "connection.h"
+
+#define MEMO_ANSWERS 4096
+#define MEMO_LAUNCH_SETS 4096
+#define MEMO_LAUNCH_WAYS 4
+
+struct memo {
+	_Atomic uint64_t epoch; /* a setter starts the next, which outdates the answers */
+	pthread_mutex_t lock;
+	struct answer *answers[MEMO_ANSWERS];
+	_Atomic uint64_t launches[MEMO_LAUNCH_SETS][MEMO_LAUNCH_WAYS];
+};
+
+void memo_init(struct memo *memo);
+
+/* Fills in @call's reply. */
+bool memo_recall(struct memo *memo, uint64_t context, struct call *call);
+/* @epoch is the one from before the call. */
+void memo_keep(struct memo *memo, uint64_t epoch, uint64_t context, const struct call *call);
+
+uint64_t memo_hash(uint64_t hash, const void *bytes, size_t size);
+
+/* By hash alone: a collision costs no more than an error that comes late. */
+bool memo_launch_known(struct memo *memo, uint64_t hash);
+void memo_launch_keep(struct memo *memo, uint64_t hash);
+
+#endif

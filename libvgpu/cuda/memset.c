@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT
+/* Even the memsets with no "Async" in their names return before they are done, on a device. */
+#include <string.h>
+
+#include "api/remote.h"
+#include "copy.h"
+#include "stream.h"
+
+struct fill {
+	CUdeviceptr address;
+	size_t pitch;
+	uint32_t value;
+	size_t element;
+	size_t width; /* in elements */
+	size_t height;
+};
+
+static void fill_here(const struct fill *fill)
+{
+	for (size_t y = 0; y < fill->height; y++)
+		for (size_t x = 0; x < fill->width; x++)
+			memcpy((char *)fill->address + y * fill->pitch + x * fill->element,
+			       &fill->value, fill->element);
+}
+
+static CUresult fill_there(const struct route *route, const struct fill *f)
+{
+	CUstream stream = stream_remote(route->stream);
+
+	if (f->height == 1 && f->element == 1)
+		return remote_cuMemsetD8Async(route, f->address, f->value, f->width, stream);
+	if (f->height == 1 && f->element == 2)
+		return remote_cuMemsetD16Async(route, f->address, f->value, f->width, stream);
+	if (f->height == 1)
+		return remote_cuMemsetD32Async(route, f->address, f->value, f->width, stream);
+	if (f->element == 1)
+		return remote_cuMemsetD2D8Async(route, f->address, f->pitch, f->value, f->width,
+						f->height, stream);
+	if (f->element == 2)
+		return remote_cuMemsetD2D16Async(route, f->address, f->pitch, f->value, f->width,
+						 f->height, stream);
+	return remote_cuMemsetD2D32Async(route, f->address, f->pitch, f->value, f->width, f->height,
+					 stream);
+}
+
+static CUresult run(struct fill fill, CUstream stream)
+{
+	struct side side = { .place = { fill.address, fill.pitch }, .must_be_known = true };
+	struct extent extent = { fill.width * fill.element, fill.height, 1 };
+	struct route route = {};
+	CUresult result = route_stream(&route, &stream);
+
+	if (result || !fill.width || !fill.height)
+		return result;
+	result = require(fill.width <= COPY_MAX_SIZE && !(fill.address % fill.element)) ?:
+		 require(fill.height == 1 ||
+			 (fill.pitch >= extent.width && !(fill.pitch % fill.element))) ?:
+		 side_classify(&route, &side, &extent);
+	if (result)
+		return result;
+
+	if (is_on_device(side.in.kind))
+		return require(side.in.context->device->host == route.host) ?:
+		       fill_there(&route, &fill);
+	result = stream_synchronize(&route);
+	if (!result)
+		fill_here(&fill);
+	return result;
+}
+
+#define DEFINE_MEMSETS(bits, type)                                                                \
+	CUresult cuMemsetD2D##bits##Async(CUdeviceptr address, size_t pitch, type value,          \
+					  size_t width, size_t height, CUstream stream)           \
+	{                                                                                         \
+		return run((struct fill){ address, pitch, value, sizeof(type), width, height },   \
+			   stream);                                                               \
+	}                                                                                         \
+	CUresult cuMemsetD2D##bits##_v2(CUdeviceptr address, size_t pitch, type value,            \
+					size_t width, size_t height)                              \
+	{                                                                                         \
+		return cuMemsetD2D##bits##Async(address, pitch, value, width, height, NULL);      \
+	}                                                                                         \
+	CUresult cuMemsetD##bits##Async(CUdeviceptr address, type value, size_t count,            \
+					CUstream stream)                                          \
+	{                                                                                         \
+		return cuMemsetD2D##bits##Async(address, 0, value, count, 1, stream);             \
+	}                                                                                         \
+	CUresult cuMemsetD##bits##_v2(CUdeviceptr address, type value, size_t count)              \
+	{                                                                                         \
+		return cuMemsetD2D##bits##Async(address, 0, value, count, 1, NULL);               \
+	}
+
+DEFINE_MEMSETS(8, unsigned char)
+DEFINE_MEMSETS(16, unsigned short)
+DEFINE_MEMSETS(32, unsigned int)

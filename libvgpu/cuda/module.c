@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT
+#include "allocation.h"
+#include "api/remote.h"
+#include "program.h"
+
+struct module *module_create(struct context *context)
+{
+	return object_new(struct module, HANDLE_MODULE, context);
+}
+
+void module_destroy(struct module *module)
+{
+	uint32_t count = module->program ? module->program->count : 0;
+
+	if (module->has_variables)
+		allocations_drop(NULL, module->object.handle);
+	if (module->library)
+		LIST_REMOVE(module, siblings);
+	program_free(module->library ? NULL : module->program, module->functions, count);
+	object_destroy(&module->object);
+}
+
+void modules_drop(const struct context *context)
+{
+	struct module *module;
+
+	pthread_mutex_lock(&loader);
+	for (uint32_t cursor = 0; (module = object_next(HANDLE_MODULE, context, &cursor));)
+		module_destroy(module);
+	pthread_mutex_unlock(&loader);
+}
+
+static CUresult load(CUmodule *loaded, const struct image *image, const struct jit *jit)
+{
+	struct route route = {};
+	struct module *module;
+	CUresult result = route_current(&route) ?: require(loaded);
+
+	if (result)
+		return result;
+	module = module_create(route.context);
+	if (!module)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	result = program_load(&route, module->object.handle, image, jit, &module->program);
+	if (result)
+		object_destroy(&module->object);
+	else
+		*loaded = handle_of(module);
+	return result;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *code, unsigned int option_count,
+			    CUjit_option *options, void **values)
+{
+	struct image image = {};
+	struct jit jit;
+	CUresult result = library_ready() ?:
+			  jit_read(&jit, option_count, options, values) ?:
+			  image_measure(&image, code) ?:
+			  load(loaded, &image, &jit);
+
+	image_free(&image);
+	return result;
+}
+
+CUresult cuModuleLoadData(CUmodule *loaded, const void *code)
+{
+	return cuModuleLoadDataEx(loaded, code, 0, NULL, NULL);
+}
+
+CUresult cuModuleLoadFatBinary(CUmodule *loaded, const void *code)
+{
+	return cuModuleLoadDataEx(loaded, code, 0, NULL, NULL);
+}
+
+CUresult cuModuleLoad(CUmodule *loaded, const char *path)
+{
+	struct image image = {};
+	CUresult result = library_ready() ?:
+			  image_read(&image, path) ?:
+			  load(loaded, &image, &(struct jit){});
+
+	image_free(&image);
+	return result;
+}
+
+/* A runtime then loads only the code that it uses, which saves sending the rest. */
+CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode *mode)
+{
+	return library_ready() ?: give(mode, CU_MODULE_LAZY_LOADING);
+}
+
+static CUresult find(struct route *route, CUmodule handle, struct module **module)
+{
+	*module = object_find(HANDLE_MODULE, handle);
+	return library_ready() ?:
+	       (*module ? route_into(route, (*module)->object.context) : CUDA_ERROR_INVALID_HANDLE);
+}
+
+CUresult cuModuleUnload(CUmodule handle)
+{
+	struct route route = {};
+	struct module *module;
+	CUresult result = find(&route, handle, &module);
+
+	if (result)
+		return result;
+	if (module->library)
+		return CUDA_ERROR_NOT_PERMITTED;
+
+	if (module->has_variables)
+		allocations_drop(NULL, module->object.handle);
+	result = remote_cuModuleUnload(&route, handle);
+	pthread_mutex_lock(&loader);
+	if (handle_of(module) == handle)
+		module_destroy(module);
+	pthread_mutex_unlock(&loader);
+	return result;
+}
+
+static CUresult bind_function(struct module *module, uint32_t index)
+{
+	struct function *function = object_new(struct function, HANDLE_FUNCTION, module->object.context);
+	struct route route = {};
+	CUresult result;
+
+	if (!function)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	function->signature = &module->program->signatures[index];
+	function->module = module;
+
+	result = route_into(&route, module->object.context) ?:
+		 remote_cuModuleGetFunction(&route, handle_of(function), handle_of(module),
+					    function->signature->name);
+	if (result)
+		object_destroy(&function->object);
+	else
+		module->functions[index] = function;
+	return result;
+}
+
+CUresult module_function(struct module *module, uint32_t index, CUfunction *function)
+{
+	if (!module->functions)
+		module->functions = calloc(module->program->count, sizeof(struct function *));
+	if (!module->functions)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return (module->functions[index] ? CUDA_SUCCESS : bind_function(module, index)) ?:
+	       give(function, handle_of(module->functions[index]));
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name)
+{
+	struct route route = {};
+	struct module *module;
+	CUresult result = library_ready();
+	uint32_t index;
+
+	if (result)
+		return result;
+	pthread_mutex_lock(&loader);
+	result = find(&route, handle, &module) ?:
+		 program_find(module->program, name, &index) ?:
+		 module_function(module, index, function);
+	pthread_mutex_unlock(&loader);
+	return result;
+}
+
+CUresult cuModuleGetFunctionCount(unsigned int *count, CUmodule handle)
+{
+	struct route route = {};
+	struct module *module;
+
+	return find(&route, handle, &module) ?: give(count, module->program->count);
+}
+
+CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned int capacity, CUmodule handle)
+{
+	struct route route = {};
+	struct module *module;
+	CUresult result = library_ready();
+
+	if (result)
+		return result;
+	pthread_mutex_lock(&loader);
+	result = find(&route, handle, &module) ?: require(functions);
+	for (uint32_t i = 0; !result && i < MIN(capacity, module->program->count); i++)
+		result = module_function(module, i, &functions[i]);
+	pthread_mutex_unlock(&loader);
+	return result;
+}
+
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handle, const char *name)
+{
+	struct route route = {};
+	struct module *module;
+	CUdeviceptr start;
+	size_t length;
+	CUresult result = find(&route, handle, &module) ?:
+			  require(name && (address || size)) ?:
+			  remote_cuModuleGetGlobal_v2(&route, &start, &length, handle, name);
+
+	if (result)
+		return result;
+	module->has_variables = true;
+	return program_note_variable(&route, module->object.handle, (struct slice){ start, length },
+				     address, size);
+}

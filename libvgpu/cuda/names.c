@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: MIT
+#include <stdatomic.h>
+#include <string.h>
+
+#include "api/operation.h"
+#include "base/log.h"
+#include "names.h"
+#include "private/private.h"
+
+void report_unsupported(const char *what, _Atomic bool *said)
+{
+	if (!atomic_exchange(said, true))
+		vgpu_log("%s is not supported", what);
+}
+
+const char *call_name(unsigned int number)
+{
+	switch (number) {
+	case OP_LAUNCH:
+		return "a launch";
+	case OP_UPLOAD:
+	case OP_DOWNLOAD:
+	case OP_DEVICE_COPY:
+		return "a copy";
+	case OP_CALLBACK:
+		return "a callback";
+	default:
+		return generated_call_name(number) ?: "a call";
+	}
+}
+
+static const struct error_text *find_error(CUresult error)
+{
+	for (size_t i = 0; i < error_text_count; i++)
+		if (error_texts[i].error == error)
+			return &error_texts[i];
+	return NULL;
+}
+
+const char *error_name(CUresult error)
+{
+	const struct error_text *text = find_error(error);
+
+	return text ? text->name : "an unknown error";
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+	const struct error_text *text = find_error(error);
+
+	if (name)
+		*name = text ? text->name : NULL;
+	return name && text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **meaning)
+{
+	const struct error_text *text = find_error(error);
+
+	if (meaning)
+		*meaning = text ? text->meaning : NULL;
+	return meaning && text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static int compare_name(const void *name, const void *entry)
+{
+	return strcmp(name, ((const struct entry_point *)entry)->name);
+}
+
+static CUdriverProcAddressQueryResult look_up(const char *name, int version, bool per_thread,
+					      void **function)
+{
+	const struct entry_point *end = entry_points + entry_point_count;
+	const struct entry_point *entry =
+		bsearch(name, entry_points, entry_point_count, sizeof(*entry), compare_name);
+
+	*function = strcmp(name, CLIENT_LIBRARY_MARK) ? NULL : (void *)cuInit;
+	if (!entry)
+		return CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+
+	while (entry > entry_points && !compare_name(name, entry - 1))
+		entry--;
+	for (; entry < end && !compare_name(name, entry) && entry->version <= version; entry++)
+		*function = per_thread ? entry->per_thread_function : entry->function;
+	return *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+}
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+			     CUdriverProcAddressQueryResult *status)
+{
+	CUdriverProcAddressQueryResult found;
+
+	if (!name || !function || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+		return CUDA_ERROR_INVALID_VALUE;
+	found = look_up(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+			function);
+	if (status)
+		*status = found;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
+{
+	CUresult result = cuGetProcAddress_v2(name, function, version, flags, NULL);
+
+	return !result && !*function ? CUDA_ERROR_NOT_FOUND : result;
+}
+
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+	return vgpu_private_get_table(table, id);
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "object.h"
+
+/* A place rests until so many others are free, so that a stale handle stays stale for long. */
+#define RESTING_PLACES 256
+
+struct place_in_table {
+	union {
+		struct object object;
+		char room[OBJECT_MAX_SIZE];
+	};
+	uint32_t index;
+	uint16_t generation;
+	STAILQ_ENTRY(place_in_table) free;
+};
+
+static struct place_in_table *_Atomic pages[HANDLE_PAGES];
+static _Atomic uint32_t used;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static STAILQ_HEAD(, place_in_table) free_places = STAILQ_HEAD_INITIALIZER(free_places);
+static unsigned int free_count;
+
+static struct place_in_table *place_at(uint32_t index)
+{
+	return &pages[index / HANDLES_PER_PAGE][index % HANDLES_PER_PAGE];
+}
+
+static struct place_in_table *take_place(void)
+{
+	struct place_in_table *place = STAILQ_FIRST(&free_places);
+	uint32_t page = used / HANDLES_PER_PAGE;
+
+	if (free_count > RESTING_PLACES) {
+		STAILQ_REMOVE_HEAD(&free_places, free);
+		free_count--;
+		return place;
+	}
+
+	if (page == HANDLE_PAGES)
+		return NULL;
+	if (!pages[page])
+		pages[page] = calloc(HANDLES_PER_PAGE, sizeof(*place));
+	if (!pages[page])
+		return NULL;
+	place = place_at(used);
+	place->index = used++;
+	return place;
+}
+
+struct object *object_create(enum handle_kind kind, struct context *context)
+{
+	struct place_in_table *place;
+
+	pthread_mutex_lock(&lock);
+	place = take_place();
+	pthread_mutex_unlock(&lock);
+	if (!place)
+		return NULL;
+
+	memset(place->room, 0, sizeof(place->room));
+	place->object.context = context;
+	place->object.handle = handle_make(kind, place->index, ++place->generation);
+	return &place->object;
+}
+
+void object_destroy(struct object *object)
+{
+	if (!atomic_exchange(&object->handle, 0))
+		return;
+	pthread_mutex_lock(&lock);
+	STAILQ_INSERT_TAIL(&free_places, (struct place_in_table *)object, free);
+	free_count++;
+	pthread_mutex_unlock(&lock);
+}
+
+void *object_find(enum handle_kind kind, const void *handle)
+{
+	uint64_t value = (uintptr_t)handle;
+	struct object *object;
+
+	if (handle_kind(value) != kind || handle_index(value) >= used)
+		return NULL;
+	object = &place_at(handle_index(value))->object;
+	return object->handle == value ? object : NULL;
+}
+
+void *object_next(enum handle_kind kind, const struct context *context, uint32_t *cursor)
+{
+	while (*cursor < used) {
+		struct object *object = &place_at((*cursor)++)->object;
+
+		if (handle_kind(object->handle) == kind && object->context == context)
+			return object;
+	}
+	return NULL;
+}
+
+uint64_t unique_id(void)
+{
+	static _Atomic uint64_t last;
+
+	return ++last;
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT
+/* GPUs of one host may reach each other's memory; those of two hosts never do. */
+#include "api/remote.h"
+#include "context.h"
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice ordinal, CUdevice peer_ordinal)
+{
+	struct device *device, *peer;
+	CUresult result = device_find(ordinal, &device) ?:
+			  device_find(peer_ordinal, &peer) ?:
+			  give(can, 0);
+
+	if (result || device->host != peer->host)
+		return result;
+	return remote_cuDeviceCanAccessPeer(&(struct route){ .host = device->host }, can,
+					    device->remote, peer->remote);
+}
+
+CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice ordinal,
+				 CUdevice peer_ordinal)
+{
+	struct device *device, *peer;
+	CUresult result = device_find(ordinal, &device) ?:
+			  device_find(peer_ordinal, &peer) ?:
+			  give(value, 0);
+
+	if (result || device->host != peer->host)
+		return result;
+	return remote_cuDeviceGetP2PAttribute(&(struct route){ .host = device->host }, value,
+					      attribute, device->remote, peer->remote);
+}
+
+static CUresult route_to_peer(struct route *route, CUcontext peer, CUresult if_elsewhere)
+{
+	struct route peer_route = {};
+	CUresult result = route_current(route) ?:
+			  (peer ? route_context(&peer_route, &peer) : CUDA_ERROR_INVALID_CONTEXT);
+
+	return !result && peer_route.host != route->host ? if_elsewhere : result;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags)
+{
+	struct route route = {};
+
+	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) ?:
+	       remote_cuCtxEnablePeerAccess(&route, peer, flags);
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext peer)
+{
+	struct route route = {};
+
+	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED) ?:
+	       remote_cuCtxDisablePeerAccess(&route, peer);
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT
+/* The client counts the retains of a primary context; its worker holds one while it is open. */
+#include "api/remote.h"
+#include "context.h"
+#include "private/private.h"
+
+/* Recursive, since closing runs the destructors of runtimes, which call back. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+CUresult vgpu_driver_primary_context(CUcontext *handle, CUdevice ordinal)
+{
+	struct device *device;
+
+	return device_find(ordinal, &device) ?: give(handle, handle_of(device->primary));
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal)
+{
+	struct device *device;
+	CUresult result = device_find(ordinal, &device) ?: require(handle);
+
+	if (result)
+		return result;
+
+	pthread_mutex_lock(&lock);
+	if (!device->primary->open)
+		result = context_open(device->primary);
+	if (!result) {
+		device->primary->retains++;
+		*handle = handle_of(device->primary);
+	}
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
+{
+	struct device *device;
+	CUresult result = device_find(ordinal, &device);
+
+	if (result)
+		return result;
+
+	/* A runtime does this at exit, which must not wait for a kernel. */
+	pthread_mutex_lock(&lock);
+	if (!device->primary->retains)
+		result = CUDA_ERROR_INVALID_CONTEXT;
+	else if (!--device->primary->retains && device->primary->open)
+		result = context_close(device->primary, false);
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice ordinal)
+{
+	struct device *device;
+	CUresult result = device_find(ordinal, &device);
+
+	if (result)
+		return result;
+
+	pthread_mutex_lock(&lock);
+	if (device->primary->open)
+		result = context_close(device->primary, true);
+	device->primary->flags = 0;
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned int flags)
+{
+	struct route route = {};
+	CUdevice remote = ordinal;
+	CUresult result = route_device(&route, &remote) ?:
+			  remote_cuDevicePrimaryCtxSetFlags_v2(&route, remote, flags);
+
+	if (!result)
+		machine.devices[ordinal].primary->flags = flags;
+	return result;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned int *flags, int *active)
+{
+	struct device *device;
+
+	return device_find(ordinal, &device) ?:
+	       give(flags, device->primary->flags) ?:
+	       give(active, device->primary->open);
+}

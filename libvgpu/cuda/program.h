@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/* Modules, libraries and their kernels. A load tells the client enough to look kernels up itself. */
+#ifndef VGPU_CUDA_PROGRAM_H
+#define VGPU_CUDA_PROGRAM_H
+
+#include "context.h"
+#include "image.h"
+#include "jit.h"
+
+struct signature {
+	const char *name;
+	const struct parameter *parameters;
+	uint32_t parameter_count;
+	uint32_t arguments_size;
+	_Atomic uint32_t changes; /* of attributes, after which a launch may be refused */
+};
+
+/* What a module or a library holds. A library's modules share its program. */
+struct program {
+	void *reply; /* what the signatures point into */
+	uint32_t count;
+	struct signature signatures[]; /* by name */
+};
+
+struct module {
+	struct object object;
+	struct program *program;
+	struct function **functions; /* like the signatures; made when first asked for */
+	struct library *library; /* or NULL */
+	LIST_ENTRY(module) siblings;
+	bool has_variables;
+};
+
+struct library {
+	struct object object;
+	struct program *program;
+	struct function **kernels;
+	LIST_HEAD(, module) modules;
+	uint64_t hosts; /* a bit for each that has loaded it */
+	struct library_source *source; /* while some have not */
+};
+
+/* A CUfunction, which has a module, or a CUkernel, which has a library. */
+struct function {
+	struct object object;
+	struct signature *signature;
+	struct module *module;
+	struct library *library;
+	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
+};
+
+/* Held for every change to these objects. A launch only looks, and does not take it. */
+extern pthread_mutex_t loader;
+/* Held to read a signature without the loader; freeing a program waits for it. */
+extern pthread_rwlock_t signatures_in_use;
+
+/* Loads a module or a library as @handle. @program may be NULL. */
+CUresult program_load(const struct route *route, uint64_t handle, const struct image *image,
+		      const struct jit *jit, struct program **program);
+/* Destroys @functions, and frees @program unless it is NULL. */
+void program_free(struct program *program, struct function **functions, uint32_t count);
+CUresult program_find(const struct program *program, const char *name, uint32_t *index);
+/* Records where a variable is, and stores the outputs that are not NULL. */
+CUresult program_note_variable(const struct route *route, uint64_t owner, struct slice variable,
+			       CUdeviceptr *address, size_t *size);
+
+/* These need the loader. */
+struct module *module_create(struct context *context);
+void module_destroy(struct module *module);
+CUresult module_function(struct module *module, uint32_t index, CUfunction *function);
+CUresult library_module(const struct route *route, struct library *library, struct module **module);
+
+/* Forgets the modules of a context that is closed. */
+void modules_drop(const struct context *context);
+
+/* A function or a kernel, or NULL. */
+struct function *function_find(const void *handle);
+
+#endif

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A waiting caller reads the link itself, so that a round trip wakes no other thread. While it
+ * does, it serves whatever comes for the others, and when it leaves it wakes a successor.
+ */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "call.h"
+#include "transfer.h"
+
+bool receive_bytes(struct connection *connection, void *buffer, size_t length)
+{
+	int error = length ? connection->link->ops->receive(connection->link, buffer, length) : 0;
+
+	if (error)
+		connection_lose(connection, strerror(-error));
+	return !error;
+}
+
+static void wake(struct waiter *waiter, CUresult result)
+{
+	waiter->result = result;
+	waiter->done = true;
+	pthread_cond_signal(&waiter->woken);
+}
+
+/* Returns the waiter of call @id, if @frame is a reply. */
+static struct waiter *take_credit(struct connection *connection, const struct frame *frame)
+{
+	struct waiter *waiter, *caller = NULL;
+
+	pthread_mutex_lock(&connection->lock);
+	connection->credit = MAX(connection->credit, MIN(frame->offset, connection->queued));
+	TAILQ_FOREACH(waiter, &connection->waiters, others) {
+		if (!waiter->call && waiter->credit <= connection->credit)
+			wake(waiter, CUDA_SUCCESS);
+		else if (waiter->call && waiter->call->id == frame->id && !waiter->done)
+			caller = waiter;
+	}
+	pthread_mutex_unlock(&connection->lock);
+	return caller;
+}
+
+static bool receive_reply(struct connection *connection, const struct frame *frame)
+{
+	struct waiter *waiter = take_credit(connection, frame);
+	struct call *call = waiter ? waiter->call : NULL;
+
+	if (!call || frame->length > REPLY_MAX_SIZE)
+		return false;
+	if (!call->reply && frame->length) {
+		call->reply = malloc(frame->length);
+		call->reply_size = call->reply ? frame->length : 0;
+	}
+	/* A failure may come without its outputs. */
+	if (frame->length != call->reply_size && (frame->length || !frame->result))
+		return false;
+	if (!receive_bytes(connection, call->reply, frame->length))
+		return false;
+
+	pthread_mutex_lock(&connection->lock);
+	wake(waiter, frame->result);
+	pthread_mutex_unlock(&connection->lock);
+	return true;
+}
+
+static bool receive_failure(struct connection *connection, const struct frame *frame)
+{
+	uint16_t number;
+
+	if (frame->length != sizeof(number) || !receive_bytes(connection, &number, sizeof(number)))
+		return false;
+	take_credit(connection, frame);
+	call_failed_later(frame->id, number, frame->result);
+	return true;
+}
+
+static bool receive_output(struct connection *connection, const struct frame *frame)
+{
+	char text[1024];
+
+	for (size_t left = frame->length, length; left; left -= length) {
+		length = MIN(left, sizeof(text));
+		if (!receive_bytes(connection, text, length))
+			return false;
+		fwrite(text, 1, length, frame->id == STDERR_FILENO ? stderr : stdout);
+	}
+	return true;
+}
+
+static bool receive_frame(struct connection *connection)
+{
+	struct frame frame;
+
+	if (!receive_bytes(connection, &frame, sizeof(frame)))
+		return false;
+
+	switch (frame.type) {
+	case FRAME_REPLY:
+		return receive_reply(connection, &frame);
+	case FRAME_CREDIT:
+		take_credit(connection, &frame);
+		return !frame.length;
+	case FRAME_FAILED:
+		return receive_failure(connection, &frame);
+	case FRAME_OUTPUT:
+		return receive_output(connection, &frame);
+	default:
+		return transfer_receive(connection, &frame);
+	}
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static void take_a_turn(struct connection *connection)
+{
+	bool understood;
+
+	connection->reading = true;
+	pthread_mutex_unlock(&connection->lock);
+	understood = receive_frame(connection);
+	if (!understood) {
+		connection_lose(connection, "it broke the protocol");
+		transfer_drop_queued(connection);
+	}
+	pthread_mutex_lock(&connection->lock);
+	connection->reading = false;
+	connection->ended = !understood;
+}
+
+static void wake_successor(struct connection *connection)
+{
+	if (connection->reading)
+		return;
+	if (!TAILQ_EMPTY(&connection->waiters))
+		pthread_cond_signal(&TAILQ_FIRST(&connection->waiters)->woken);
+	else if (connection->queued_transfers)
+		pthread_cond_signal(&connection->listener_woken);
+}
+
+void receive_add_waiter(struct connection *connection, struct waiter *waiter)
+{
+	pthread_cond_init(&waiter->woken, NULL);
+	pthread_mutex_lock(&connection->lock);
+	waiter->done = !waiter->call && waiter->credit <= connection->credit;
+	TAILQ_INSERT_TAIL(&connection->waiters, waiter, others);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+CUresult receive_await(struct connection *connection, struct waiter *waiter)
+{
+	pthread_mutex_lock(&connection->lock);
+	while (!waiter->done && !connection->ended) {
+		if (connection->reading)
+			pthread_cond_wait(&waiter->woken, &connection->lock);
+		else
+			take_a_turn(connection);
+	}
+	TAILQ_REMOVE(&connection->waiters, waiter, others);
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+	return waiter->done ? waiter->result : CONNECTION_LOST;
+}
+
+void *receive_listen(void *argument)
+{
+	struct connection *connection = argument;
+
+	pthread_mutex_lock(&connection->lock);
+	while (!connection->ended) {
+		if (connection->reading || !connection->queued_transfers) {
+			wake_successor(connection);
+			pthread_cond_wait(&connection->listener_woken, &connection->lock);
+		} else {
+			take_a_turn(connection);
+		}
+	}
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+	return NULL;
+}

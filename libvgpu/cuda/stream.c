@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+#include "api/remote.h"
+#include "stream.h"
+#include "this_thread.h"
+
+static struct stream *new_stream(struct context *context)
+{
+	struct stream *stream = object_new(struct stream, HANDLE_STREAM, context);
+
+	if (stream)
+		stream->id = unique_id();
+	return stream;
+}
+
+struct stream *stream_create_legacy(struct context *context)
+{
+	struct stream *stream = new_stream(context);
+
+	if (stream)
+		stream->legacy = true;
+	return stream;
+}
+
+static CUresult create(const struct route *route, unsigned int flags, int priority,
+		       struct stream **created)
+{
+	struct stream *stream = new_stream(route->context);
+	CUresult result;
+
+	if (!stream)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	stream->flags = flags;
+	stream->priority = priority;
+	result = remote_cuStreamCreateWithPriority(route, handle_of(stream), flags, priority);
+	if (result)
+		object_destroy(&stream->object);
+	else
+		*created = stream;
+	return result;
+}
+
+/* The worker's threads are not the program's, so a per-thread stream is an explicit one there. */
+static CUresult find_own_stream(const struct route *route, struct stream **found)
+{
+	struct handle_list *own = &this_thread.streams;
+
+	for (unsigned int i = 0; i < own->count;) {
+		*found = object_find(HANDLE_STREAM, own->handles[i]);
+		if (!*found)
+			own->handles[i] = own->handles[--own->count];
+		else if ((*found)->object.context == route->context)
+			return CUDA_SUCCESS;
+		else
+			i++;
+	}
+	return create(route, CU_STREAM_DEFAULT, 0, found) ?:
+	       this_thread_append(own, handle_of(*found));
+}
+
+static CUresult find_default(CUstream handle, struct stream **found)
+{
+	struct route route = {};
+	CUresult result = route_current(&route);
+
+	if (result)
+		return result;
+	if (handle == CU_STREAM_PER_THREAD || (!handle && this_thread.own_default_stream))
+		return find_own_stream(&route, found);
+	*found = route.context->legacy_stream;
+	return CUDA_SUCCESS;
+}
+
+static CUresult find(CUstream handle, struct stream **found)
+{
+	if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+		return find_default(handle, found);
+	*found = object_find(HANDLE_STREAM, handle);
+	return library_ready() ?: (*found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+}
+
+CUresult route_stream(struct route *route, CUstream *handle)
+{
+	struct stream *stream;
+	CUresult result = find(*handle, &stream) ?: route_into(route, stream->object.context);
+
+	if (unlikely(result))
+		return result;
+	route->stream = route->stream ?: stream;
+	*handle = stream_remote(stream);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *created, unsigned int flags, int priority)
+{
+	struct route route = {};
+	int least = 0, greatest = 0;
+	struct stream *stream;
+	CUresult result = route_current(&route) ?: require(created && flags <= CU_STREAM_NON_BLOCKING);
+
+	if (!result && priority)
+		result = remote_cuCtxGetStreamPriorityRange(&route, &least, &greatest);
+	return result ?:
+	       create(&route, flags, MAX(greatest, MIN(priority, least)), &stream) ?:
+	       give(created, handle_of(stream));
+}
+
+CUresult cuStreamCreate(CUstream *created, unsigned int flags)
+{
+	return cuStreamCreateWithPriority(created, flags, 0);
+}
+
+CUresult cuStreamDestroy_v2(CUstream handle)
+{
+	struct stream *stream = object_find(HANDLE_STREAM, handle);
+	struct route route = {};
+	CUresult result = library_ready() ?:
+			  (stream ? route_into(&route, stream->object.context) :
+				    CUDA_ERROR_INVALID_HANDLE);
+
+	if (result)
+		return result;
+	if (stream->milestone)
+		cuEventDestroy_v2(stream->milestone);
+	result = remote_cuStreamDestroy_v2(&route, handle);
+	object_destroy(&stream->object);
+	return result;
+}
+
+static CUresult check(const struct route *route, __typeof__(remote_cuStreamQuery) *ask)
+{
+	uint64_t start = route->host->connection.queued;
+	CUresult result = ask(route, stream_remote(route->stream));
+
+	if (!result)
+		stream_note_idle(route->stream, start);
+	return result;
+}
+
+CUresult stream_synchronize(const struct route *route)
+{
+	return check(route, remote_cuStreamSynchronize);
+}
+
+CUresult cuStreamSynchronize(CUstream handle)
+{
+	struct route route = {};
+
+	return route_stream(&route, &handle) ?: stream_synchronize(&route);
+}
+
+CUresult cuStreamQuery(CUstream handle)
+{
+	struct route route = {};
+
+	return route_stream(&route, &handle) ?: check(&route, remote_cuStreamQuery);
+}
+
+CUresult cuStreamGetPriority(CUstream handle, int *priority)
+{
+	struct stream *stream;
+
+	return find(handle, &stream) ?: give(priority, stream->priority);
+}
+
+CUresult cuStreamGetFlags(CUstream handle, unsigned int *flags)
+{
+	struct stream *stream;
+
+	return find(handle, &stream) ?: give(flags, stream->flags);
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long *id)
+{
+	struct stream *stream;
+
+	return find(handle, &stream) ?: give(id, stream->id);
+}
+
+CUresult cuStreamGetDevice(CUstream handle, CUdevice *ordinal)
+{
+	struct stream *stream;
+
+	return find(handle, &stream) ?: give(ordinal, stream->object.context->device->ordinal);
+}
+
+CUresult cuStreamGetCtx(CUstream handle, CUcontext *context)
+{
+	struct stream *stream;
+
+	return find(handle, &stream) ?: give(context, handle_of(stream->object.context));
+}
+
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green)
+{
+	if (green)
+		*green = NULL;
+	return cuStreamGetCtx(handle, context ?: &(CUcontext){ NULL });
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPU_CUDA_THIS_THREAD_H
+#define VGPU_CUDA_THIS_THREAD_H
+
+#include <stdbool.h>
+
+#include "api/driver.h"
+
+struct handle_list {
+	void **handles;
+	unsigned int count;
+	unsigned int capacity;
+};
+
+extern __thread struct this_thread {
+	struct handle_list contexts; /* a stack; the last is current */
+	struct handle_list streams; /* its default stream in each context where it has used one */
+	bool own_default_stream; /* inside a _ptsz or _ptds call */
+	bool in_callback;
+	CUstreamCaptureMode capture_mode;
+} this_thread;
+
+/* Adds to one of this thread's lists, which are cleaned up when it ends. */
+CUresult this_thread_append(struct handle_list *list, void *handle);
+
+static inline CUcontext this_thread_context(void)
+{
+	const struct handle_list *stack = &this_thread.contexts;
+
+	return stack->count ? stack->handles[stack->count - 1] : NULL;
+}
+
+#endif

@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+WORKER_OBJECTS := $(call objects,$(wildcard tools/vgpud/worker/*.c) $(API)/handlers.c)
+
+$(WORKER_OBJECTS): | $(API_FILES)

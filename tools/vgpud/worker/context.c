@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+#include "call.h"
+#include "context.h"
+#include "driver.h"
+#include "handle.h"
+#include "session.h"
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static struct context *_Atomic contexts;
+static uint64_t last_serial;
+
+static __thread struct context *last_used;
+static __thread uint64_t current_serial;
+
+static struct context *find(uint64_t handle)
+{
+	if (likely(last_used && last_used->handle == handle))
+		return last_used;
+	for (struct context *context = contexts; context; context = context->next)
+		if (context->handle == handle)
+			return last_used = context;
+	return NULL;
+}
+
+static CUresult make_current(const struct context *context)
+{
+	CUresult result;
+
+	if (likely(current_serial == context->serial))
+		return CUDA_SUCCESS;
+	result = driver.cuCtxSetCurrent(context->real);
+	current_serial = result ? 0 : context->serial;
+	return result;
+}
+
+CUresult context_enter(uint64_t handle, struct context **entered)
+{
+	struct context *context = find(handle);
+	CUresult result;
+
+	if (!context)
+		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+
+	pthread_rwlock_rdlock(&context->users);
+	result = context->handle == handle ? make_current(context) :
+					     CUDA_ERROR_CONTEXT_IS_DESTROYED;
+	if (result)
+		context_leave(context);
+	else
+		*entered = context;
+	return result;
+}
+
+void context_leave(struct context *context)
+{
+	pthread_rwlock_unlock(&context->users);
+}
+
+static struct context *take_closed(void)
+{
+	struct context *context;
+
+	for (context = contexts; context; context = context->next)
+		if (!context->real)
+			return context;
+
+	context = session_allocate(sizeof(*context));
+	pthread_rwlock_init(&context->users, NULL);
+	staging_pool_init(&context->staging);
+	context->next = contexts;
+	contexts = context;
+	return context;
+}
+
+static CUresult open_real(const struct context_open_request *request, CUcontext *real)
+{
+	CUctxCreateParams defaults = {};
+	CUresult result;
+
+	if (request->primary)
+		return driver.cuDevicePrimaryCtxSetFlags_v2(request->device, request->flags) ?:
+		       driver.cuDevicePrimaryCtxRetain(real, request->device);
+
+	/* A new context is pushed onto this thread's stack, where it must not stay. */
+	result = driver.cuCtxCreate_v4(real, &defaults, request->flags, request->device);
+	return result ?: driver.cuCtxPopCurrent_v2(real);
+}
+
+CUresult serve_context_open(struct call *call)
+{
+	const struct context_open_request *request = call->request;
+	struct context *context;
+	CUcontext real;
+	CUresult result;
+
+	if (handle_kind(request->context) != HANDLE_CONTEXT || find(request->context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	result = open_real(request, &real);
+	if (result)
+		return result;
+
+	pthread_mutex_lock(&opening);
+	context = take_closed();
+	context->serial = ++last_serial;
+	context->real = real;
+	context->device = request->device;
+	context->primary = request->primary;
+	handle_bind(request->context, real);
+	context->handle = request->context;
+	pthread_mutex_unlock(&opening);
+	return CUDA_SUCCESS;
+}
+
+CUresult serve_context_close(struct call *call)
+{
+	const struct context_close_request *request = call->request;
+	struct context *context = request->context ? find(request->context) : NULL;
+	CUresult result;
+
+	if (!context || call->context)
+		return CUDA_ERROR_INVALID_CONTEXT;
+
+	/* Work under way needs the lanes. In a broken context this fails at once, as it should. */
+	if (!make_current(context))
+		driver.cuCtxSynchronize();
+
+	context->handle = 0;
+	handle_forget(request->context);
+	pthread_rwlock_wrlock(&context->users);
+	lanes_close(&context->lanes);
+	staging_pool_empty(&context->staging);
+	driver.cuCtxSetCurrent(NULL);
+	current_serial = 0;
+	result = context->primary ? driver.cuDevicePrimaryCtxRelease_v2(context->device) :
+				    driver.cuCtxDestroy_v2(context->real);
+	session.usage->device_memory -= context->allocated;
+	context->allocated = 0;
+	pthread_rwlock_unlock(&context->users);
+
+	pthread_mutex_lock(&opening);
+	context->real = NULL;
+	pthread_mutex_unlock(&opening);
+	return result;
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPUD_WORKER_CONTEXT_H
+#define VGPUD_WORKER_CONTEXT_H
+
+#include "lane.h"
+#include "staging.h"
+
+/* Never freed: a closed one is reused. */
+struct context {
+	_Atomic uint64_t handle; /* 0 while closed */
+	pthread_rwlock_t users; /* calls read, closing writes */
+	uint64_t serial; /* differs at each opening */
+	CUcontext real;
+	CUdevice device;
+	bool primary;
+	_Atomic uint64_t allocated;
+	struct staging_pool staging;
+	struct lanes lanes;
+	struct context *next;
+};
+
+/* Makes a context current on this thread, and keeps it open until context_leave(). */
+CUresult context_enter(uint64_t handle, struct context **entered);
+void context_leave(struct context *context);
+
+#endif

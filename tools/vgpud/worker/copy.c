@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A copy to or from the client is one of three:
+ *	inline		a few bytes, in the call or its reply
+ *	blocking	the caller waits, and this thread pipelines the chunks
+ *	gated		queued, so a lane moves the chunks when the stream gets there
+ */
+#include "call.h"
+#include "context.h"
+#include "driver.h"
+#include "handle.h"
+#include "piece.h"
+
+static CUresult upload_chunks(struct channel *channel, const struct copy_request *copy,
+			      struct staging *staging, CUstream stream)
+{
+	uint64_t count = chunk_count(channel->size), asked = 0;
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t i = 0; i < count && !result; i++) {
+		for (; asked < MIN(count, i + CHUNKS_IN_FLIGHT); asked++) {
+			result = driver.cuEventSynchronize(staging->copied[asked % STAGING_SLOTS]);
+			if (result)
+				return result;
+			channel_ask(channel, asked, staging_slot(staging, asked));
+		}
+		channel_move(channel, i);
+		result = piece_copy(copy, UPLOAD, i, staging_slot(staging, i), stream) ?:
+			 driver.cuEventRecord(staging->copied[i % STAGING_SLOTS], stream);
+	}
+	return result;
+}
+
+static CUresult download_chunks(struct channel *channel, const struct copy_request *copy,
+				struct staging *staging, CUstream stream)
+{
+	uint64_t count = chunk_count(channel->size), asked = 0;
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t i = 0; i < count && !result; i++) {
+		for (; asked < MIN(count, i + CHUNKS_IN_FLIGHT); asked++) {
+			CUevent copied = staging->copied[asked % STAGING_SLOTS];
+			char *slot = staging_slot(staging, asked);
+
+			result = driver.cuEventSynchronize(copied) ?:
+				 piece_copy(copy, DOWNLOAD, asked, slot, stream) ?:
+				 driver.cuEventRecord(copied, stream);
+			if (result)
+				return result;
+			channel_ask(channel, asked, slot);
+		}
+		result = driver.cuEventSynchronize(staging->copied[i % STAGING_SLOTS]);
+		if (!result)
+			channel_move(channel, i);
+	}
+	return result;
+}
+
+static CUresult copy_blocking(struct context *context, const struct copy_request *copy,
+			      enum direction direction, CUstream stream)
+{
+	struct staging *staging;
+	struct channel channel;
+	CUresult result = staging_take(&context->staging, &staging);
+
+	if (result)
+		return result;
+	channel_open(&channel, copy->transfer, extent_size(&copy->extent), direction,
+		     staging->region);
+	result = (direction == UPLOAD ? upload_chunks : download_chunks)(&channel, copy, staging,
+									 stream);
+	channel_close(&channel);
+	staging_return(&context->staging, staging);
+	return result;
+}
+
+/* Both buffers are pageable, so the driver is done with an upload's when it returns. */
+static CUresult copy_inline(struct call *call, const struct copy_request *copy,
+			    enum direction direction, CUstream stream)
+{
+	size_t size = extent_size(&copy->extent);
+
+	if (size > INLINE_MAX_SIZE)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (direction == UPLOAD)
+		return piece_copy(copy, UPLOAD, 0, (void *)call_part(call, sizeof(*copy), size),
+				  stream);
+	return piece_copy(copy, DOWNLOAD, 0, call_reply(call, size), stream) ?:
+	       driver.cuStreamSynchronize(stream);
+}
+
+static CUresult serve_copy(struct call *call, enum direction direction)
+{
+	const struct copy_request *copy = call->request;
+	CUresult result = CUDA_SUCCESS;
+	void *stream;
+
+	if (!call->context || !extent_is_sound(&copy->extent))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (copy->transfer && !call->waited)
+		return lanes_copy(&call->context->lanes, copy, direction);
+	if (!handle_find(HANDLE_STREAM, copy->stream, &stream))
+		return CUDA_ERROR_INVALID_HANDLE;
+
+	if (copy->flags & COPY_IN_ORDER)
+		result = driver.cuStreamSynchronize(stream);
+	if (!result)
+		result = copy->transfer ? copy_blocking(call->context, copy, direction, stream) :
+					  copy_inline(call, copy, direction, stream);
+	if (!result && copy->flags & COPY_SYNCHRONISES)
+		result = driver.cuStreamSynchronize(stream);
+	return result;
+}
+
+CUresult serve_upload(struct call *call)
+{
+	return serve_copy(call, UPLOAD);
+}
+
+CUresult serve_download(struct call *call)
+{
+	return serve_copy(call, DOWNLOAD);
+}
+
+CUresult serve_device_copy(struct call *call)
+{
+	const struct device_copy_request *copy = call->request;
+	const struct place *to = &copy->destination, *from = &copy->source;
+	const struct extent *extent = &copy->extent;
+	CUresult result = CUDA_SUCCESS;
+	void *stream;
+
+	if (!extent_is_sound(extent))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!handle_find(HANDLE_STREAM, copy->stream, &stream))
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (place_is_contiguous(to, extent) && place_is_contiguous(from, extent))
+		return driver.cuMemcpyAsync(to->address, from->address, extent_size(extent), stream);
+
+	for (uint64_t layer = 0; layer < extent->depth && !result; layer++) {
+		CUDA_MEMCPY2D rectangle = {
+			.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+			.srcDevice = from->address + layer * from->layer_pitch,
+			.srcPitch = from->pitch,
+			.dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+			.dstDevice = to->address + layer * to->layer_pitch,
+			.dstPitch = to->pitch,
+			.WidthInBytes = extent->width,
+			.Height = extent->height,
+		};
+
+		result = driver.cuMemcpy2DAsync_v2(&rectangle, stream);
+	}
+	return result;
+}
+
+CUresult serve_callback(struct call *call)
+{
+	if (!call->context || call->waited)
+		return CUDA_ERROR_INVALID_VALUE;
+	return lanes_call_back(&call->context->lanes, call->request);
+}

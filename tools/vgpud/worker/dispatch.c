@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The threads of a worker share two roles. The reader takes frames off the link, and never sends
+ * or calls the driver. The executor runs calls in their order; it gives its role up before a
+ * waited call, since whatever comes later is concurrent with that.
+ *
+ * Usually one thread plays both in turn, so that a round trip wakes no other. When the driver
+ * keeps it, a watcher notices within a tick and takes the vacant role.
+ */
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/mirror.h"
+#include "base/thread.h"
+#include "call.h"
+#include "channel.h"
+#include "dispatch.h"
+#include "session.h"
+
+#define TICK_NS (250 * NSEC_PER_USEC)
+#define TICKS_BEFORE_PARKING 40
+#define CREDIT_STEP (CALL_RING_SIZE / 4)
+
+static struct {
+	char *ring;
+	_Atomic uint64_t received;
+	_Atomic uint64_t consumed;
+	_Atomic uint64_t acknowledged;
+
+	pthread_mutex_t lock; /* for the rest */
+	bool reading;
+	bool executing;
+	unsigned long frames; /* shows the watcher that the link is being read */
+
+	unsigned int spare_threads; /* the watcher among them */
+	bool watched;
+	bool parked;
+	bool summoned;
+	pthread_cond_t alarm; /* wakes the watcher */
+	pthread_cond_t relief; /* wakes a spare thread to be the watcher */
+} crew = {
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.alarm = PTHREAD_COND_INITIALIZER,
+	.relief = PTHREAD_COND_INITIALIZER,
+};
+
+static void *join_crew(void *unused);
+
+/* The next call, if all of it has come. */
+static const struct call_header *next_call(void)
+{
+	uint64_t consumed = crew.consumed, waiting = crew.received - consumed;
+	const struct call_header *header = (void *)(crew.ring + consumed % CALL_RING_SIZE);
+
+	if (waiting < sizeof(*header))
+		return NULL;
+	if (header->size < sizeof(*header) || header->size > CALL_MAX_SIZE)
+		session_abort("a call has an impossible size");
+	return waiting < ALIGN_UP(header->size, CALL_ALIGNMENT) ? NULL : header;
+}
+
+static void consume(const struct call_header *header)
+{
+	atomic_store_explicit(&crew.consumed, crew.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
+			      memory_order_release);
+}
+
+uint64_t dispatch_acknowledge(void)
+{
+	return crew.acknowledged = crew.consumed;
+}
+
+static void summon_watcher(void)
+{
+	crew.summoned = true;
+	pthread_cond_signal(&crew.alarm);
+}
+
+void dispatch_expect_frames(void)
+{
+	pthread_mutex_lock(&crew.lock);
+	if (!crew.reading)
+		summon_watcher();
+	pthread_mutex_unlock(&crew.lock);
+}
+
+static void receive_calls(const struct frame *frame)
+{
+	if (frame->offset != crew.received ||
+	    crew.received + frame->length - crew.consumed > CALL_RING_SIZE)
+		session_abort("calls came out of order or without credit");
+	session_receive(crew.ring + crew.received % CALL_RING_SIZE, frame->length);
+	session.usage->batches++;
+	crew.received += frame->length;
+}
+
+static void read_frame(void)
+{
+	struct frame frame;
+
+	session_receive(&frame, sizeof(frame));
+	if (frame.length > FRAME_MAX_PAYLOAD)
+		session_abort("a frame is too long");
+
+	if (frame.type == FRAME_CALLS)
+		receive_calls(&frame);
+	else if (frame.type == FRAME_STALLED && !frame.length)
+		session.usage->round_trips++;
+	else
+		channel_receive(&frame);
+}
+
+static void be_reader(void)
+{
+	crew.reading = true;
+	pthread_mutex_unlock(&crew.lock);
+	read_frame();
+	pthread_mutex_lock(&crew.lock);
+	crew.reading = false;
+	crew.frames++;
+	if (crew.parked)
+		pthread_cond_signal(&crew.alarm);
+}
+
+static const struct call_header *run_queued_calls(void)
+{
+	const struct call_header *header;
+
+	while ((header = next_call()) && !(header->flags & CALL_WAITED)) {
+		call_run(header, crew.consumed);
+		consume(header);
+		if (crew.consumed - crew.acknowledged >= CREDIT_STEP)
+			session_send((struct frame){ .type = FRAME_CREDIT,
+						     .offset = dispatch_acknowledge() },
+				     NULL);
+	}
+	return header;
+}
+
+static void be_executor(struct call_header *own_copy)
+{
+	const struct call_header *waited;
+	uint64_t id;
+
+	crew.executing = true;
+	pthread_mutex_unlock(&crew.lock);
+	waited = run_queued_calls();
+	id = crew.consumed;
+	if (waited) {
+		memcpy(own_copy, waited, waited->size);
+		consume(waited);
+	}
+	pthread_mutex_lock(&crew.lock);
+	crew.executing = false;
+	if (!waited)
+		return;
+
+	if (next_call())
+		summon_watcher();
+	pthread_mutex_unlock(&crew.lock);
+	call_run(own_copy, id);
+	pthread_mutex_lock(&crew.lock);
+}
+
+static bool executor_wanted(void)
+{
+	return !crew.executing && next_call();
+}
+
+static void watch(void)
+{
+	for (unsigned int quiet_ticks = 0;;) {
+		unsigned long frames = crew.frames;
+
+		if (!crew.summoned && quiet_ticks < TICKS_BEFORE_PARKING) {
+			vgpu_cond_wait_for(&crew.alarm, &crew.lock, TICK_NS);
+		} else if (!crew.summoned) {
+			crew.parked = true;
+			pthread_cond_wait(&crew.alarm, &crew.lock);
+			crew.parked = false;
+		}
+		quiet_ticks = frames == crew.frames ? quiet_ticks + 1 : 0;
+
+		if (crew.summoned || quiet_ticks) {
+			crew.summoned = false;
+			if (!crew.reading || executor_wanted())
+				return;
+		}
+	}
+}
+
+static void hire(void)
+{
+	crew.spare_threads++;
+	if (vgpu_thread_start("vgpu-call", join_crew, NULL))
+		session_abort("cannot start a thread");
+}
+
+/* Returns, no longer spare, when a role is vacant. Another thread watches from then on. */
+static void stand_by(void)
+{
+	while (crew.watched)
+		pthread_cond_wait(&crew.relief, &crew.lock);
+	crew.watched = true;
+	watch();
+	crew.watched = false;
+
+	if (--crew.spare_threads)
+		pthread_cond_signal(&crew.relief);
+	else
+		hire();
+}
+
+static _Noreturn void work(void)
+{
+	struct call_header *own_copy = session_allocate(CALL_MAX_SIZE);
+
+	for (;;) {
+		if (executor_wanted()) {
+			be_executor(own_copy);
+		} else if (!crew.reading) {
+			be_reader();
+		} else {
+			crew.spare_threads++;
+			stand_by();
+		}
+	}
+}
+
+static void *join_crew(void *unused)
+{
+	pthread_mutex_lock(&crew.lock);
+	stand_by();
+	work();
+}
+
+void dispatch_run(void)
+{
+	crew.ring = vgpu_mirror_map(CALL_RING_SIZE);
+	if (!crew.ring)
+		session_abort("out of memory");
+
+	pthread_mutex_lock(&crew.lock);
+	hire();
+	work();
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPUD_WORKER_DISPATCH_H
+#define VGPUD_WORKER_DISPATCH_H
+
+#include <stdint.h>
+
+/* Reads the link and runs its calls, on as many threads as that takes. */
+_Noreturn void dispatch_run(void);
+
+/* Call before waiting for a frame: it makes sure that another thread reads the link. */
+void dispatch_expect_frames(void);
+
+/* How much of the call stream is done with. The caller must send it to the client. */
+uint64_t dispatch_acknowledge(void);
+
+#endif

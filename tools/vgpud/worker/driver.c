@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT
+#include <dlfcn.h>
+#include <string.h>
+
+#include "api/operation.h"
+#include "driver.h"
+#include "worker.h"
+
+struct driver driver;
+
+static CUresult missing_call(void)
+{
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void *find_call(void *library, const char *name)
+{
+	return dlsym(library, name) ?: (void *)missing_call;
+}
+
+static bool is_client_library(void)
+{
+	void *mark = NULL;
+
+	driver.cuGetProcAddress_v2(CLIENT_LIBRARY_MARK, &mark, CUDA_VERSION, 0, NULL);
+	return mark;
+}
+
+int driver_load(const char *path, struct vgpu_error *error)
+{
+	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return vgpu_fail(error, "%s", dlerror());
+	if (!dlsym(library, "cuInit"))
+		return vgpu_fail(error, "%s is not a CUDA driver", path);
+
+#define FIND_CALL(name) driver.name = find_call(library, #name);
+	FOR_EACH_DRIVER_CALL(FIND_CALL)
+
+	if (is_client_library())
+		return vgpu_fail(error, "%s is vgpu's own library, not a driver", path);
+	return 0;
+}
+
+const char *driver_error_name(CUresult result)
+{
+	const char *name = NULL;
+
+	driver.cuGetErrorName(result, &name);
+	return name ?: "an unknown error";
+}
+
+static CUresult describe(int ordinal, struct worker_gpu *gpu)
+{
+	CUdevice device;
+	CUuuid uuid;
+	CUresult result;
+
+	result = driver.cuDeviceGet(&device, ordinal) ?:
+		 driver.cuDeviceGetUuid_v2(&uuid, device) ?:
+		 driver.cuDeviceTotalMem_v2(&gpu->memory, device) ?:
+		 driver.cuDeviceGetName(gpu->name, sizeof(gpu->name), device);
+	if (!result)
+		memcpy(gpu->uuid, uuid.bytes, sizeof(gpu->uuid));
+	return result;
+}
+
+int worker_probe(const char *path, struct worker_gpu *gpus, int capacity, struct vgpu_error *error)
+{
+	int count = 0;
+	CUresult result;
+
+	if (driver_load(path, error))
+		return -1;
+
+	result = driver.cuInit(0) ?: driver.cuDeviceGetCount(&count);
+	count = MIN(count, capacity);
+	for (int i = 0; i < count && !result; i++)
+		result = describe(i, &gpus[i]);
+	if (result)
+		return vgpu_fail(error, "%s does not start: %s", path, driver_error_name(result));
+	return count;
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Work that the client must take part in when a stream gets there: copies of pinned memory, and
+ * callbacks. A lane is a queue of such jobs, with a gate, staging and a thread. A stream has a
+ * lane to itself while it has jobs, unless all lanes are busy.
+ *
+ * Only the executor adds jobs.
+ */
+#ifndef VGPUD_WORKER_LANE_H
+#define VGPUD_WORKER_LANE_H
+
+#include "channel.h"
+#include "gate.h"
+
+#define MAX_LANES 16
+
+struct lane {
+	struct gate gate;
+	struct staging *staging; /* made for the first copy */
+	uint32_t next_step;
+	uint64_t last_stream;
+
+	pthread_mutex_t lock; /* for the rest */
+	pthread_cond_t changed;
+	STAILQ_HEAD(, job) jobs;
+	STAILQ_HEAD(, job) done;
+	unsigned int job_count; /* with the running one */
+	bool closing;
+	bool running;
+};
+
+struct lanes {
+	unsigned int count;
+	struct lane lanes[MAX_LANES];
+};
+
+/* Whatever these return, the client is told when the job is over. */
+CUresult lanes_copy(struct lanes *lanes, const struct copy_request *copy, enum direction direction);
+CUresult lanes_call_back(struct lanes *lanes, const struct callback_request *callback);
+
+/* Cancels the jobs that their streams have not reached. */
+void lanes_close(struct lanes *lanes);
+
+#endif

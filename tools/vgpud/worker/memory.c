@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT
+/* Device memory, counted for the operator. */
+#include "call.h"
+#include "context.h"
+#include "driver.h"
+#include "session.h"
+
+static int64_t size_at(CUdeviceptr address)
+{
+	CUdeviceptr start;
+	size_t size;
+
+	return driver.cuMemGetAddressRange_v2(&start, &size, address) ? 0 : (int64_t)size;
+}
+
+static void count(struct context *context, int64_t change)
+{
+	context->allocated += change;
+	session.usage->device_memory += change;
+}
+
+CUresult serve_allocate(struct call *call)
+{
+	const struct allocation_request *request = call->request;
+	size_t pitch = request->size;
+	CUdeviceptr address;
+	CUresult result;
+
+	if (!call->context)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (request->rows)
+		result = driver.cuMemAllocPitch_v2(&address, &pitch, request->size, request->rows,
+						   request->element);
+	else
+		result = driver.cuMemAlloc_v2(&address, request->size);
+	if (result)
+		return result;
+
+	count(call->context, size_at(address));
+	*(struct allocation_reply *)call_reply(call, sizeof(struct allocation_reply)) =
+		(struct allocation_reply){ .address = address, .pitch = pitch };
+	return CUDA_SUCCESS;
+}
+
+CUresult serve_free(struct call *call)
+{
+	const struct free_request *request = call->request;
+	CUresult result;
+	int64_t size;
+
+	if (!call->context)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	size = size_at(request->address);
+	result = driver.cuMemFree_v2(request->address);
+	if (!result)
+		count(call->context, -size);
+	return result;
+}

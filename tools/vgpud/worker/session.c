@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/turnstile.h"
+#include "dispatch.h"
+#include "session.h"
+#include "worker.h"
+
+struct session session;
+
+static struct turnstile sending = TURNSTILE_INITIALIZER;
+
+/* No clean-up: the driver frees what a process held, even under a kernel that never ends. */
+static _Noreturn void client_left(void)
+{
+	_exit(EXIT_SUCCESS);
+}
+
+void session_abort(const char *reason)
+{
+	vgpu_log("dropped a client: %s", reason);
+	_exit(EXIT_FAILURE);
+}
+
+void *session_allocate(size_t size)
+{
+	void *memory = calloc(1, size ?: 1);
+
+	if (!memory)
+		session_abort("out of memory");
+	return memory;
+}
+
+void session_send(struct frame frame, const void *payload)
+{
+	struct iovec parts[] = { { &frame, sizeof(frame) }, { (void *)payload, frame.length } };
+
+	session.usage->stream_bytes += sizeof(frame) + frame.length;
+	turnstile_enter(&sending);
+	if (session.link->ops->send(session.link, parts, frame.length ? 2 : 1))
+		client_left();
+	turnstile_leave(&sending);
+}
+
+void session_receive(void *buffer, size_t length)
+{
+	if (length && session.link->ops->receive(session.link, buffer, length))
+		client_left();
+	session.usage->stream_bytes += length;
+}
+
+static ssize_t send_output(void *descriptor, const char *text, size_t length)
+{
+	for (size_t sent = 0; sent < length; sent += FRAME_MAX_PAYLOAD)
+		session_send((struct frame){ .type = FRAME_OUTPUT,
+					     .id = (uintptr_t)descriptor,
+					     .length = MIN(length - sent, FRAME_MAX_PAYLOAD) },
+			     text + sent);
+	return (ssize_t)length;
+}
+
+/* What the driver prints for a kernel belongs to the client. */
+static FILE *open_output(uintptr_t descriptor)
+{
+	FILE *file = fopencookie((void *)descriptor, "w",
+				 (cookie_io_functions_t){ .write = send_output });
+
+	if (!file || setvbuf(file, NULL, _IONBF, 0))
+		session_abort("out of memory");
+	return file;
+}
+
+void worker_serve(const char *driver, struct vgpu_link *link, struct vgpu_usage *usage)
+{
+	session = (struct session){ .driver_path = driver, .link = link, .usage = usage };
+	stdout = open_output(STDOUT_FILENO);
+	stderr = open_output(STDERR_FILENO);
+
+	/* The default slack of 50 microseconds would dwarf the naps of the gates. */
+	prctl(PR_SET_TIMERSLACK, NSEC_PER_USEC);
+	dispatch_run();
+}

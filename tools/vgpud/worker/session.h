@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The worker's one client. When anything goes wrong with it, the process ends. */
+#ifndef VGPUD_WORKER_SESSION_H
+#define VGPUD_WORKER_SESSION_H
+
+#include "api/frame.h"
+#include "link/link.h"
+#include "link/usage.h"
+
+extern struct session {
+	const char *driver_path;
+	struct vgpu_link *link;
+	struct vgpu_usage *usage;
+} session;
+
+/* @payload has @frame.length bytes. */
+void session_send(struct frame frame, const void *payload);
+void session_receive(void *buffer, size_t length);
+
+/* Zeroed memory. */
+void *session_allocate(size_t size) __attribute__((malloc, returns_nonnull));
+
+_Noreturn void session_abort(const char *reason);
+
+#endif
