@@ -7,7 +7,7 @@
 
 /* Room for the two boxes' registrations, and in each queue for the request that drains it. */
 #define VGPU_SEND_DEPTH (VGPU_BATCHES * VGPU_BATCH_WRS + VGPU_WINDOW_WRS + 2 + 1)
-#define VGPU_RECV_DEPTH (VGPU_WAKE_CREDITS + 1)
+#define VGPU_RECV_DEPTH (VGPU_CREDITS + 1)
 
 #define VGPU_READS_IN_FLIGHT 16
 #define VGPU_LINGER HZ
@@ -21,7 +21,6 @@ void vgpu_conn_fail_locked(struct vgpu_conn *conn, int error)
 	WRITE_ONCE(conn->error, error);
 	queue_work(vgpu_workqueue, &conn->teardown);
 	wake_up_all(&conn->waiters);
-	wake_up_all(&conn->pollers);
 }
 
 /* The first cause stands. */
@@ -92,6 +91,10 @@ static void vgpu_conn_teardown(struct work_struct *work)
 	if (conn->established)
 		atomic64_dec(&conn->device->counters.connections);
 	up_write(&conn->verbs_lock);
+
+	/* Pollers hear only now, when the drain has delivered the peer's last notices. */
+	smp_store_release(&conn->torn_down, true);
+	wake_up_all(&conn->pollers);
 }
 
 static int vgpu_conn_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
@@ -184,14 +187,14 @@ static int vgpu_conn_resolve(struct vgpu_conn *conn, const struct vgpu_ioc_conne
 	return vgpu_conn_await(conn, RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
 }
 
-/* iWARP has no write with immediate data. */
+/* iWARP has other rules for RDMA reads and for who speaks first, which are untried. */
 static bool vgpu_adapter_suffices(const struct rdma_cm_id *id)
 {
 	const struct ib_device_attr *attrs = &id->device->attrs;
 
 	return rdma_ib_or_roce(id->device, id->port_num) &&
 	       attrs->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS &&
-	       attrs->max_fast_reg_page_list_len >= VGPU_AREA_PAGES;
+	       attrs->max_fast_reg_page_list_len >= VGPU_RING_PAGES;
 }
 
 static int vgpu_conn_create_qp(struct vgpu_conn *conn)

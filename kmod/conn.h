@@ -9,9 +9,11 @@
 
 #include "device.h"
 
-#define VGPU_AREA_PAGES DIV_ROUND_UP(sizeof(struct vgpu_area), PAGE_SIZE)
+#define VGPU_AREA_PAGES PFN_UP(sizeof(struct vgpu_area))
+#define VGPU_RING_OFFSET offsetof(struct vgpu_area, ring)
+#define VGPU_RING_PAGES (VGPU_AREA_PAGES - PFN_DOWN(VGPU_RING_OFFSET))
 
-/* Batches in flight. Each is up to two writes of bytes, as the ring wraps, and one of cursors. */
+/* Batches in flight. Each is up to two writes of bytes, as the ring wraps, and a notice. */
 #define VGPU_BATCHES 64
 #define VGPU_BATCH_WRS 3
 
@@ -26,15 +28,18 @@ struct vgpu_region {
 	bool mapped;
 };
 
-/* A struct vgpu_area. User space or the peer writes it, so nothing in it is trusted. */
+/* A struct vgpu_area. The adapter reaches only its ring. */
 struct vgpu_box {
 	struct page **pages;
 	struct vgpu_region region;
 };
 
-struct vgpu_position {
-	u32 tail;
-	u32 head;
+/* Used in turn, one for each request in flight. */
+struct vgpu_notices {
+	struct vgpu_notice *slots;
+	u64 dma;
+	unsigned int count;
+	enum dma_data_direction direction;
 };
 
 struct vgpu_ring {
@@ -43,22 +48,20 @@ struct vgpu_ring {
 	u64 peer_address;
 	u32 peer_key;
 
-	/* The adapter reads a batch's cursors late, so each batch in flight has its own copy. */
-	struct vgpu_cursors *copies;
-	u64 copies_dma;
+	struct vgpu_notices outgoing;
+	struct vgpu_notices incoming;
 
 	struct ib_cqe batch_cqe;
-	struct ib_cqe wake_cqe;
+	struct ib_cqe notice_cqe;
 	struct ib_cqe unsignaled_cqe;
 	struct delayed_work heartbeat;
 
 	/* Guarded by the connection's post_lock. */
-	struct vgpu_position wanted;
-	struct vgpu_position sent;
-	struct vgpu_wakes wakes;
+	struct vgpu_cursors wanted;
+	struct vgpu_cursors sent;
+	struct vgpu_credits credits;
 	u32 batches_posted;
 	u32 batches_done;
-	u32 peer_tail;
 };
 
 struct vgpu_windows {
@@ -70,8 +73,8 @@ struct vgpu_windows {
 /*
  * One open file, and the connection that it may carry.
  *
- * Anything may end it, even a completion, with vgpu_conn_fail(). That sets @error and wakes all
- * sleepers, who then let go of @verbs_lock; the teardown work takes it and frees all that belongs
+ * Anything may end it, even a completion, with vgpu_conn_fail(). That sets @error and wakes the
+ * waiters, who then let go of @verbs_lock; the teardown work takes it and frees all that belongs
  * to the adapter. Only the boxes' pages remain, until the file and its mappings are gone.
  */
 struct vgpu_conn {
@@ -86,6 +89,7 @@ struct vgpu_conn {
 	spinlock_t post_lock; /* guards @error, so that nothing is posted once it is set */
 	int error;
 	struct work_struct teardown;
+	bool torn_down;
 	wait_queue_head_t pollers;
 	wait_queue_head_t waiters;
 

@@ -154,7 +154,8 @@ static __poll_t vgpu_poll(struct file *file, poll_table *table)
 	__poll_t events = 0;
 
 	poll_wait(file, &conn->pollers, table);
-	if (vgpu_conn_error(conn))
+	/* Pairs with the release in vgpu_conn_teardown(). */
+	if (smp_load_acquire(&conn->torn_down))
 		events |= EPOLLHUP;
 	if (vgpu_conn_established(conn))
 		events |= vgpu_ring_poll(conn);

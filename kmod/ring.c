@@ -7,27 +7,31 @@
  */
 #include "conn.h"
 
-#define VGPU_COPIES_SIZE (VGPU_BATCHES * sizeof(struct vgpu_cursors))
-
-/* Writes from this end's memory to the peer's inbox, posted together. */
+/* Requests that are posted together. */
 struct vgpu_batch {
 	struct ib_rdma_wr wrs[VGPU_BATCH_WRS];
 	struct ib_sge sges[VGPU_BATCH_WRS];
 	unsigned int count;
 };
 
-static u32 vgpu_cursor_read(const __le64 *cursor, u32 last)
-{
-	return vgpu_cursor_unpack(le64_to_cpu(READ_ONCE(*cursor)), last);
-}
-
-static const struct vgpu_cursors *vgpu_box_cursors(const struct vgpu_box *box)
+static struct vgpu_cursors *vgpu_box_cursors(const struct vgpu_box *box)
 {
 	return page_address(box->pages[0]);
 }
 
+static struct ib_sge vgpu_notice_sge(const struct vgpu_conn *conn,
+				     const struct vgpu_notices *notices, unsigned int slot)
+{
+	return (struct ib_sge){
+		.addr = notices->dma + slot * sizeof(struct vgpu_notice),
+		.length = sizeof(struct vgpu_notice),
+		.lkey = conn->pd->local_dma_lkey,
+	};
+}
+
+/* Adds a write to the peer's inbox, at @start. */
 static struct ib_send_wr *vgpu_batch_add(struct vgpu_batch *batch, struct vgpu_ring *ring,
-					 struct ib_sge source, size_t offset)
+					 struct ib_sge source, u32 start)
 {
 	unsigned int i = batch->count++;
 
@@ -36,8 +40,8 @@ static struct ib_send_wr *vgpu_batch_add(struct vgpu_batch *batch, struct vgpu_r
 		.wr.opcode = IB_WR_RDMA_WRITE,
 		.wr.wr_cqe = &ring->unsignaled_cqe,
 		.wr.sg_list = &batch->sges[i],
-		.wr.num_sge = 1,
-		.remote_addr = ring->peer_address + offset,
+		.wr.num_sge = source.length ? 1 : 0,
+		.remote_addr = ring->peer_address + start,
 		.rkey = ring->peer_key,
 	};
 	if (i)
@@ -48,75 +52,83 @@ static struct ib_send_wr *vgpu_batch_add(struct vgpu_batch *batch, struct vgpu_r
 static void vgpu_batch_add_bytes(struct vgpu_batch *batch, struct vgpu_ring *ring)
 {
 	const struct ib_mr *mr = ring->outbox.region.mr;
+	u32 tail = ring->sent.tail;
 
 	/* The doorbell keeps this within one ring, so there are two turns at most. */
-	while (ring->sent.tail != ring->wanted.tail) {
-		u32 start = ring->sent.tail % VGPU_RING_SIZE;
-		size_t offset = offsetof(struct vgpu_area, ring) + start;
+	while (tail != ring->wanted.tail) {
+		u32 start = tail % VGPU_RING_SIZE;
 		struct ib_sge source = {
-			.addr = mr->iova + offset,
-			.length = min(ring->wanted.tail - ring->sent.tail, VGPU_RING_SIZE - start),
+			.addr = mr->iova + start,
+			.length = min(ring->wanted.tail - tail, VGPU_RING_SIZE - start),
 			.lkey = mr->lkey,
 		};
 
-		vgpu_batch_add(batch, ring, source, offset);
-		ring->sent.tail += source.length;
+		vgpu_batch_add(batch, ring, source, start);
+		tail += source.length;
 	}
 }
 
-static void vgpu_batch_add_cursors(struct vgpu_batch *batch, struct vgpu_conn *conn, bool wake)
+static void vgpu_batch_add_notice(struct vgpu_batch *batch, struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
-	unsigned int slot = ring->batches_posted++ % VGPU_BATCHES;
-	struct ib_sge source = {
-		.addr = ring->copies_dma + slot * sizeof(struct vgpu_cursors),
-		.length = sizeof(struct vgpu_cursors),
-		.lkey = conn->pd->local_dma_lkey,
-	};
-	struct ib_send_wr *wr = vgpu_batch_add(batch, ring, source, 0);
+	unsigned int slot = ring->batches_posted % VGPU_BATCHES;
+	struct ib_sge source = vgpu_notice_sge(conn, &ring->outgoing, slot);
 
-	ring->sent = ring->wanted;
 	ib_dma_sync_single_for_cpu(conn->pd->device, source.addr, source.length, DMA_TO_DEVICE);
-	ring->copies[slot].tail = cpu_to_le64(vgpu_cursor_pack(ring->sent.tail));
-	ring->copies[slot].head = cpu_to_le64(vgpu_cursor_pack(ring->sent.head));
+	ring->outgoing.slots[slot] = (struct vgpu_notice){
+		.tail = cpu_to_le32(ring->wanted.tail),
+		.head = cpu_to_le32(ring->wanted.head),
+		.taken = cpu_to_le32(ring->credits.reported),
+	};
 	ib_dma_sync_single_for_device(conn->pd->device, source.addr, source.length, DMA_TO_DEVICE);
-
-	wr->wr_cqe = &ring->batch_cqe;
-	wr->send_flags = IB_SEND_SIGNALED;
-	if (wake) {
-		wr->opcode = IB_WR_RDMA_WRITE_WITH_IMM;
-		wr->ex.imm_data = cpu_to_be32(ring->wakes.reported);
-	}
+	vgpu_batch_add(batch, ring, source, 0)->opcode = IB_WR_SEND;
 }
 
-static void vgpu_ring_push(struct vgpu_conn *conn, bool heartbeat)
+static void vgpu_batch_post(struct vgpu_batch *batch, struct vgpu_conn *conn)
+{
+	struct ib_send_wr *last = &batch->wrs[batch->count - 1].wr;
+
+	last->wr_cqe = &conn->ring.batch_cqe;
+	last->send_flags = IB_SEND_SIGNALED;
+	conn->ring.batches_posted++;
+	vgpu_conn_post(conn, &batch->wrs[0].wr);
+}
+
+static bool vgpu_ring_has_room(const struct vgpu_conn *conn)
+{
+	lockdep_assert_held(&conn->post_lock);
+
+	return !conn->error && conn->ring.batches_posted - conn->ring.batches_done < VGPU_BATCHES;
+}
+
+static bool vgpu_ring_has_news(const struct vgpu_ring *ring)
+{
+	return ring->wanted.tail != ring->sent.tail || ring->wanted.head != ring->sent.head;
+}
+
+static void vgpu_ring_push(struct vgpu_conn *conn, bool is_greeting)
 {
 	struct vgpu_ring *ring = &conn->ring;
 	struct vgpu_batch batch;
-	bool moved, wake;
 
-	lockdep_assert_held(&conn->post_lock);
-
-	if (conn->error || ring->batches_posted - ring->batches_done == VGPU_BATCHES)
+	if (!vgpu_ring_has_room(conn) ||
+	    !vgpu_credits_spend(&ring->credits, is_greeting || vgpu_ring_has_news(ring)))
 		return;
-	moved = ring->wanted.tail != ring->sent.tail || ring->wanted.head != ring->sent.head;
-	ring->wakes.due |= moved;
-	wake = vgpu_wakes_spend(&ring->wakes);
-	if (!moved && !wake && !heartbeat)
-		return;
-
 	batch.count = 0;
 	vgpu_batch_add_bytes(&batch, ring);
-	vgpu_batch_add_cursors(&batch, conn, wake);
-	vgpu_conn_post(conn, &batch.wrs[0].wr);
+	vgpu_batch_add_notice(&batch, conn);
+	vgpu_batch_post(&batch, conn);
+	ring->sent = ring->wanted;
 }
 
-static void vgpu_ring_post_receive(struct vgpu_conn *conn)
+static void vgpu_ring_post_receive(struct vgpu_conn *conn, unsigned int slot)
 {
-	struct ib_recv_wr wr = { .wr_cqe = &conn->ring.wake_cqe };
+	struct ib_sge sink = vgpu_notice_sge(conn, &conn->ring.incoming, slot);
+	struct ib_recv_wr wr = { .wr_cqe = &conn->ring.notice_cqe, .sg_list = &sink, .num_sge = 1 };
 
 	lockdep_assert_held(&conn->post_lock);
 
+	ib_dma_sync_single_for_device(conn->pd->device, sink.addr, sink.length, DMA_FROM_DEVICE);
 	if (!conn->error && ib_post_recv(conn->id->qp, &wr, NULL))
 		vgpu_conn_fail_locked(conn, -ECONNRESET);
 }
@@ -135,32 +147,45 @@ static void vgpu_ring_batch_done(struct ib_cq *cq, struct ib_wc *wc)
 		wake_up_all(&conn->waiters);
 }
 
-static void vgpu_ring_count_replies(struct vgpu_conn *conn)
+/* Receives complete in the order of their posting, so the count of them gives the slot. */
+static struct vgpu_notice vgpu_ring_take_notice(struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
-	u32 tail = vgpu_cursor_read(&vgpu_box_cursors(&ring->inbox)->tail, ring->peer_tail);
+	unsigned int slot = ring->credits.taken++ % VGPU_CREDITS;
+	struct ib_sge sink = vgpu_notice_sge(conn, &ring->incoming, slot);
+	struct vgpu_notice notice;
 
-	atomic64_add(tail - ring->peer_tail, &conn->device->counters.ring_bytes);
-	ring->peer_tail = tail;
+	ib_dma_sync_single_for_cpu(conn->pd->device, sink.addr, sink.length, DMA_FROM_DEVICE);
+	notice = ring->incoming.slots[slot];
+	vgpu_ring_post_receive(conn, slot);
+	return notice;
 }
 
-static void vgpu_ring_wake_done(struct ib_cq *cq, struct ib_wc *wc)
+static void vgpu_ring_notice_done(struct ib_cq *cq, struct ib_wc *wc)
 {
 	struct vgpu_conn *conn = cq->cq_context;
+	struct vgpu_cursors *peer = vgpu_box_cursors(&conn->ring.inbox);
+	struct vgpu_notice notice;
+	u32 arrived;
 
 	if (!vgpu_conn_completed(conn, wc))
 		return;
-	wake_up_all(&conn->pollers);
-
 	spin_lock_bh(&conn->post_lock);
-	if (wc->opcode != IB_WC_RECV_RDMA_WITH_IMM)
+	notice = vgpu_ring_take_notice(conn);
+	arrived = le32_to_cpu(notice.tail) - peer->tail;
+	if (wc->opcode != IB_WC_RECV || wc->byte_len != sizeof(notice) ||
+	    arrived > VGPU_RING_SIZE) {
 		vgpu_conn_fail_locked(conn, -ECONNRESET);
-	vgpu_ring_post_receive(conn);
-	conn->ring.wakes.taken++;
-	conn->ring.wakes.credited = be32_to_cpu(wc->ex.imm_data);
-	vgpu_ring_count_replies(conn);
-	vgpu_ring_push(conn, false);
+	} else {
+		/* Pairs with user space's acquire, which comes before it reads the bytes. */
+		smp_store_release(&peer->tail, le32_to_cpu(notice.tail));
+		WRITE_ONCE(peer->head, le32_to_cpu(notice.head));
+		atomic64_add(arrived, &conn->device->counters.ring_bytes);
+		conn->ring.credits.returned = le32_to_cpu(notice.taken);
+		vgpu_ring_push(conn, false);
+	}
 	spin_unlock_bh(&conn->post_lock);
+	wake_up_all(&conn->pollers);
 }
 
 static void vgpu_ring_unsignaled_done(struct ib_cq *cq, struct ib_wc *wc)
@@ -171,9 +196,13 @@ static void vgpu_ring_unsignaled_done(struct ib_cq *cq, struct ib_wc *wc)
 static void vgpu_ring_heartbeat(struct work_struct *work)
 {
 	struct vgpu_conn *conn = container_of(work, struct vgpu_conn, ring.heartbeat.work);
+	struct vgpu_batch batch = {};
 
 	spin_lock_bh(&conn->post_lock);
-	vgpu_ring_push(conn, true);
+	if (vgpu_ring_has_room(conn)) {
+		vgpu_batch_add(&batch, &conn->ring, (struct ib_sge){}, 0);
+		vgpu_batch_post(&batch, conn);
+	}
 	if (!conn->error)
 		queue_delayed_work(vgpu_workqueue, &conn->ring.heartbeat,
 				   msecs_to_jiffies(VGPU_HEARTBEAT_MS));
@@ -189,9 +218,8 @@ int vgpu_ring_doorbell(struct vgpu_conn *conn)
 	u32 tail;
 
 	spin_lock_bh(&conn->post_lock);
-	tail = vgpu_cursor_read(&own->tail, ring->wanted.tail);
 	/* Pairs with user space's release of the tail, which follows the bytes. */
-	smp_rmb();
+	tail = smp_load_acquire(&own->tail);
 	if (conn->error) {
 		err = conn->error;
 	} else if (tail - ring->wanted.tail <= VGPU_RING_SIZE &&
@@ -199,7 +227,7 @@ int vgpu_ring_doorbell(struct vgpu_conn *conn)
 		atomic64_inc(&counters->doorbells);
 		atomic64_add(tail - ring->wanted.tail, &counters->ring_bytes);
 		ring->wanted.tail = tail;
-		ring->wanted.head = vgpu_cursor_read(&own->head, ring->wanted.head);
+		ring->wanted.head = READ_ONCE(own->head);
 		vgpu_ring_push(conn, false);
 		err = conn->error;
 	}
@@ -210,31 +238,30 @@ int vgpu_ring_doorbell(struct vgpu_conn *conn)
 /* Whether all that was sent has arrived, or never will. */
 bool vgpu_ring_idle(struct vgpu_conn *conn)
 {
+	const struct vgpu_ring *ring = &conn->ring;
 	bool idle;
 
 	spin_lock_bh(&conn->post_lock);
-	idle = conn->error || conn->ring.batches_posted == conn->ring.batches_done;
+	idle = conn->error ||
+	       (ring->batches_posted == ring->batches_done && !vgpu_ring_has_news(ring));
 	spin_unlock_bh(&conn->post_lock);
 	return idle;
 }
 
-/* A cursor that is being written counts as no news: its wake is still to come. */
 __poll_t vgpu_ring_poll(struct vgpu_conn *conn)
 {
 	const struct vgpu_cursors *own = vgpu_box_cursors(&conn->ring.outbox);
 	const struct vgpu_cursors *peer = vgpu_box_cursors(&conn->ring.inbox);
-	u32 head = vgpu_cursor_read(&own->head, 0);
-	u32 full = vgpu_cursor_read(&own->tail, 0) - VGPU_RING_SIZE;
 	__poll_t events = 0;
 
-	if (vgpu_cursor_read(&peer->tail, head) != head)
+	if (READ_ONCE(peer->tail) != READ_ONCE(own->head))
 		events |= EPOLLIN | EPOLLRDNORM;
-	if (vgpu_cursor_read(&peer->head, full) != full)
+	if (READ_ONCE(own->tail) - READ_ONCE(peer->head) != VGPU_RING_SIZE)
 		events |= EPOLLOUT | EPOLLWRNORM;
 	return events;
 }
 
-/* Opens the inbox to the peer, and says so with the first wake. */
+/* Opens the inbox to the peer, and says so with the first notice. */
 int vgpu_ring_start(struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
@@ -246,11 +273,10 @@ int vgpu_ring_start(struct vgpu_conn *conn)
 
 	inbox.wr.next = &outbox.wr;
 	spin_lock_bh(&conn->post_lock);
-	for (i = 0; i < VGPU_WAKE_CREDITS; i++)
-		vgpu_ring_post_receive(conn);
+	for (i = 0; i < VGPU_CREDITS; i++)
+		vgpu_ring_post_receive(conn, i);
 	vgpu_conn_post(conn, &inbox.wr);
-	ring->wakes.due = true;
-	vgpu_ring_push(conn, false);
+	vgpu_ring_push(conn, true);
 	err = conn->error;
 	spin_unlock_bh(&conn->post_lock);
 
@@ -270,10 +296,11 @@ static int vgpu_box_map(struct vgpu_box *box, struct ib_pd *pd, enum dma_data_di
 		if (!box->pages[i])
 			return -ENOMEM;
 	}
-	err = vgpu_region_alloc(&box->region, pd, VGPU_AREA_PAGES);
+	err = vgpu_region_alloc(&box->region, pd, VGPU_RING_PAGES);
 	if (err)
 		return err;
-	return vgpu_region_map(&box->region, box->pages, 0, sizeof(struct vgpu_area), direction);
+	return vgpu_region_map(&box->region, box->pages + PFN_DOWN(VGPU_RING_OFFSET),
+			       offset_in_page(VGPU_RING_OFFSET), VGPU_RING_SIZE, direction);
 }
 
 static void vgpu_box_destroy(struct vgpu_box *box)
@@ -288,19 +315,31 @@ static void vgpu_box_destroy(struct vgpu_box *box)
 	box->pages = NULL;
 }
 
-static int vgpu_ring_map_copies(struct vgpu_ring *ring, struct ib_device *adapter)
+static int vgpu_notices_map(struct vgpu_notices *notices, struct ib_device *adapter,
+			    unsigned int count, enum dma_data_direction direction)
 {
-	struct vgpu_cursors *copies = kzalloc(VGPU_COPIES_SIZE, GFP_KERNEL_ACCOUNT);
+	struct vgpu_notice *slots = kcalloc(count, sizeof(*slots), GFP_KERNEL_ACCOUNT);
+	u64 dma;
 
-	if (!copies)
+	if (!slots)
 		return -ENOMEM;
-	ring->copies_dma = ib_dma_map_single(adapter, copies, VGPU_COPIES_SIZE, DMA_TO_DEVICE);
-	if (ib_dma_mapping_error(adapter, ring->copies_dma)) {
-		kfree(copies);
+	dma = ib_dma_map_single(adapter, slots, count * sizeof(*slots), direction);
+	if (ib_dma_mapping_error(adapter, dma)) {
+		kfree(slots);
 		return -ENOMEM;
 	}
-	ring->copies = copies;
+	*notices = (struct vgpu_notices){ slots, dma, count, direction };
 	return 0;
+}
+
+static void vgpu_notices_unmap(struct vgpu_notices *notices, struct ib_device *adapter)
+{
+	if (!notices->slots)
+		return;
+	ib_dma_unmap_single(adapter, notices->dma, notices->count * sizeof(*notices->slots),
+			    notices->direction);
+	kfree(notices->slots);
+	notices->slots = NULL;
 }
 
 /* After a failure too, vgpu_ring_unmap() and then vgpu_ring_destroy() undo this. */
@@ -315,7 +354,10 @@ int vgpu_ring_map(struct vgpu_conn *conn)
 	err = vgpu_box_map(&ring->inbox, conn->pd, DMA_FROM_DEVICE);
 	if (err)
 		return err;
-	return vgpu_ring_map_copies(ring, conn->pd->device);
+	err = vgpu_notices_map(&ring->outgoing, conn->id->device, VGPU_BATCHES, DMA_TO_DEVICE);
+	if (err)
+		return err;
+	return vgpu_notices_map(&ring->incoming, conn->id->device, VGPU_CREDITS, DMA_FROM_DEVICE);
 }
 
 void vgpu_ring_unmap(struct vgpu_conn *conn)
@@ -324,11 +366,8 @@ void vgpu_ring_unmap(struct vgpu_conn *conn)
 
 	vgpu_region_free(&ring->outbox.region);
 	vgpu_region_free(&ring->inbox.region);
-	if (!ring->copies)
-		return;
-	ib_dma_unmap_single(conn->pd->device, ring->copies_dma, VGPU_COPIES_SIZE, DMA_TO_DEVICE);
-	kfree(ring->copies);
-	ring->copies = NULL;
+	vgpu_notices_unmap(&ring->outgoing, conn->id->device);
+	vgpu_notices_unmap(&ring->incoming, conn->id->device);
 }
 
 void vgpu_ring_init(struct vgpu_conn *conn)
@@ -336,7 +375,7 @@ void vgpu_ring_init(struct vgpu_conn *conn)
 	struct vgpu_ring *ring = &conn->ring;
 
 	ring->batch_cqe.done = vgpu_ring_batch_done;
-	ring->wake_cqe.done = vgpu_ring_wake_done;
+	ring->notice_cqe.done = vgpu_ring_notice_done;
 	ring->unsignaled_cqe.done = vgpu_ring_unsignaled_done;
 	INIT_DELAYED_WORK(&ring->heartbeat, vgpu_ring_heartbeat);
 }

@@ -42,6 +42,28 @@
 #define VGPU_MMAP_INBOX 0x10000000
 
 /**
+ * struct vgpu_cursors - how far one end has come; store with release, and load with acquire
+ * @tail: the bytes that it has put into its outbox, modulo 2^32
+ * @head: the bytes that it has taken from its inbox, modulo 2^32
+ */
+struct vgpu_cursors {
+	__u32 tail;
+	__u32 head;
+};
+
+/**
+ * struct vgpu_area - an outbox or an inbox
+ * @cursors: in an outbox this end's; in an inbox the peer's, from its latest notice
+ * @reserved: zero
+ * @ring: byte N of the stream lies at N % VGPU_RING_SIZE
+ */
+struct vgpu_area {
+	struct vgpu_cursors cursors;
+	__u8 reserved[4096 - sizeof(struct vgpu_cursors)];
+	__u8 ring[VGPU_RING_SIZE];
+};
+
+/**
  * struct vgpu_ioc_info - what was recorded at attach; all out
  * @address: of vgpud, with its port: a sockaddr_in or sockaddr_in6
  * @features: none is defined yet; ignore unknown bits

@@ -11,25 +11,26 @@
  *  2. The client connects, with a struct vgpu_hello that holds the client's token.
  *  3. The worker rejects a wrong token. Otherwise it accepts, with a hello of its own.
  *  4. The client checks the worker's token. Only then does it make its key valid.
- *  5. The client sends a wake. Until that comes, the worker writes nothing.
+ *  5. The client sends a notice. Until that comes, the worker sends nothing.
  *
- * Each end has an outbox and an inbox, both a struct vgpu_area. To send, an end RDMA-writes the
- * new bytes of its outbox's ring to the same place in the peer's inbox, and then its cursors, in a
- * write of their own. So a receiver that sees the new tail has the bytes before it too.
+ * Each end has two rings, an outbox and an inbox, where byte N of a stream lies at
+ * N % VGPU_RING_SIZE. To send, an end RDMA-writes the new bytes of its outbox to the same place in
+ * the peer's inbox, and then sends a struct vgpu_notice.
  *
- *	client                                worker
- *	outbox [cursors|ring] -- requests --> inbox  [cursors|ring]
- *	inbox  [cursors|ring] <-- replies --- outbox [cursors|ring]
+ *	client                    worker
+ *	[outbox] -- requests --> [inbox]
+ *	[inbox] <--- replies --- [outbox]
  *
- * A receiver reports its head at the latest when it has moved by VGPU_RING_REPORT.
+ * Only the notice's completion shows that the bytes are in memory. Watching the inbox would not:
+ * adapters write to the kernel's memory regions with relaxed ordering.
  *
- * A write of cursors with immediate data is a wake, and uses one of the VGPU_WAKE_CREDITS receives
- * that the peer keeps posted. The immediate is the big-endian count of the wakes that its sender
- * has taken so far, which gives their credit back. The last credit is spent only to give back
- * VGPU_WAKE_CREDITS / 2 or more, and that much is given back at once. An end that is short of
- * credit writes its cursors without an immediate, and sends the wake when the credit has come.
+ * A receiver sends a notice at the latest when its head has moved by VGPU_RING_REPORT.
  *
- * A queue pair can die with no event, so each end also writes its cursors every VGPU_HEARTBEAT_MS.
+ * A notice uses one of the VGPU_CREDITS receives that the peer keeps posted, and later notices give
+ * that credit back. The last credit is spent only to give back VGPU_CREDITS / 2 or more, and that
+ * much is given back at once.
+ *
+ * A queue pair can die with no event, so each end also writes no bytes every VGPU_HEARTBEAT_MS.
  */
 #ifndef _UAPI_VGPU_WIRE_H
 #define _UAPI_VGPU_WIRE_H
@@ -72,9 +73,9 @@ struct vgpu_proof_message {
 #define VGPU_RDMA_MAGIC 0x75706776 /* "vgpu" */
 #define VGPU_RDMA_VERSION 1
 
-#define VGPU_RING_SIZE (1U << 20)
+#define VGPU_RING_SIZE 0x100000U
 #define VGPU_RING_REPORT (VGPU_RING_SIZE / 4)
-#define VGPU_WAKE_CREDITS 256
+#define VGPU_CREDITS 256
 #define VGPU_HEARTBEAT_MS 1000
 
 /* A silent peer is given up after 7 tries of 4.096 us << 18, about 8 s. 7 retries mean for ever. */
@@ -100,66 +101,43 @@ struct vgpu_hello {
 };
 
 /**
- * struct vgpu_cursors - how far one end has come; each is packed by vgpu_cursor_pack()
- * @tail: the bytes that it has put into its outbox, modulo 2^32
- * @head: the bytes that it has taken from its inbox, modulo 2^32
+ * struct vgpu_notice - how far the sender has come; all counts are modulo 2^32
+ * @tail: the bytes that it has written to the peer's inbox
+ * @head: the bytes that it has taken from its own
+ * @taken: the notices that it has taken, and whose receives it has posted again
+ * @reserved: sent as zero, and ignored
  */
-struct vgpu_cursors {
-	__le64 tail;
-	__le64 head;
+struct vgpu_notice {
+	__le32 tail;
+	__le32 head;
+	__le32 taken;
+	__le32 reserved;
 };
 
 /**
- * struct vgpu_area - an outbox or an inbox
- * @cursors: in an outbox this end's, in an inbox the peer's
- * @reserved: zero
- * @ring: byte N of the stream lies at N % VGPU_RING_SIZE
- */
-struct vgpu_area {
-	struct vgpu_cursors cursors;
-	__u8 reserved[4096 - sizeof(struct vgpu_cursors)];
-	__u8 ring[VGPU_RING_SIZE];
-};
-
-/* An RDMA write need not land a word at a time, so a cursor travels with its own copy. */
-static inline __u64 vgpu_cursor_pack(__u32 count)
-{
-	return (__u64)count << 32 | count;
-}
-
-/* The count in @word or, if a write of it is under way, @last. */
-static inline __u32 vgpu_cursor_unpack(__u64 word, __u32 last)
-{
-	return word == vgpu_cursor_pack((__u32)word) ? (__u32)word : last;
-}
-
-/**
- * struct vgpu_wakes - one end's account of wakes, which starts as zeros
+ * struct vgpu_credits - one end's account of notices, which starts as zeros
  * @sent: to the peer
- * @credited: the peer's latest immediate
- * @taken: from the peer, with their receives posted again
- * @reported: this end's latest immediate
- * @due: whether the cursors have moved since the last wake
+ * @returned: the count of taken ones in the peer's latest notice
+ * @taken: from the peer
+ * @reported: the count of taken ones in this end's latest notice
  */
-struct vgpu_wakes {
+struct vgpu_credits {
 	__u32 sent;
-	__u32 credited;
+	__u32 returned;
 	__u32 taken;
 	__u32 reported;
-	__u32 due;
 };
 
-/* Whether to send a wake now. If so it is counted as sent, and its immediate is @reported. */
-static inline int vgpu_wakes_spend(struct vgpu_wakes *wakes)
+/* Whether to send a notice now. If so, it is counted as sent. */
+static inline int vgpu_credits_spend(struct vgpu_credits *credits, int has_news)
 {
-	__u32 credit = VGPU_WAKE_CREDITS - (wakes->sent - wakes->credited);
-	int owing = wakes->taken - wakes->reported >= VGPU_WAKE_CREDITS / 2;
+	__u32 left = VGPU_CREDITS - (credits->sent - credits->returned);
+	int owing = credits->taken - credits->reported >= VGPU_CREDITS / 2;
 
-	if (!(wakes->due && credit > 1) && !(owing && credit > 0))
+	if (!(has_news && left > 1) && !(owing && left > 0))
 		return 0;
-	wakes->sent++;
-	wakes->reported = wakes->taken;
-	wakes->due = 0;
+	credits->sent++;
+	credits->reported = credits->taken;
 	return 1;
 }
 

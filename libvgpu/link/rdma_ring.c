@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "link/rdma_ring.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <string.h>
 
@@ -9,17 +8,6 @@
 
 /* Several round trips of an adapter, and about the price of falling asleep and waking again. */
 #define SPIN_NS (50 * NSEC_PER_USEC)
-
-uint32_t vgpu_cursor_load(const __le64 *cursor, uint32_t last)
-{
-	return vgpu_cursor_unpack(le64toh(__atomic_load_n(cursor, __ATOMIC_ACQUIRE)), last);
-}
-
-/* Orders the copies into or out of the ring before the cursor that tells of them. */
-static void cursor_store(__le64 *cursor, uint32_t count)
-{
-	__atomic_store_n(cursor, htole64(vgpu_cursor_pack(count)), __ATOMIC_RELEASE);
-}
 
 /* More than VGPU_RING_SIZE means that the peer has broken the rules. */
 static uint32_t available(const struct vgpu_ring *ring, enum vgpu_ring_need need)
@@ -34,9 +22,9 @@ bool vgpu_ring_has(struct vgpu_ring *ring, enum vgpu_ring_need need)
 	const struct vgpu_cursors *peer = &ring->inbox->cursors;
 
 	if (need == VGPU_RING_BYTES)
-		ring->peer_tail = vgpu_cursor_load(&peer->tail, ring->peer_tail);
+		ring->peer_tail = vgpu_cursor_load(&peer->tail);
 	else
-		ring->peer_head = vgpu_cursor_load(&peer->head, ring->peer_head);
+		ring->peer_head = vgpu_cursor_load(&peer->head);
 	return available(ring, need);
 }
 
@@ -44,10 +32,13 @@ static bool spin_for(struct vgpu_ring *ring, enum vgpu_ring_need need)
 {
 	uint64_t deadline = vgpu_now_ns() + SPIN_NS;
 
-	while (!vgpu_ring_has(ring, need))
-		if (vgpu_now_ns() > deadline)
-			return false;
-	return true;
+	do {
+		if (ring->refresh)
+			ring->refresh(ring);
+		if (vgpu_ring_has(ring, need))
+			return true;
+	} while (vgpu_now_ns() < deadline);
+	return false;
 }
 
 static int wait_for(struct vgpu_ring *ring, enum vgpu_ring_need need)
@@ -76,7 +67,7 @@ static size_t piece(const struct vgpu_ring *ring, enum vgpu_ring_need need, uint
 
 static int publish(struct vgpu_ring *ring)
 {
-	cursor_store(&ring->outbox->cursors.tail, ring->tail);
+	vgpu_cursor_store(&ring->outbox->cursors.tail, ring->tail);
 	return ring->doorbell(ring);
 }
 
@@ -120,7 +111,7 @@ int vgpu_ring_send(struct vgpu_link *link, const struct iovec *parts, int count)
 static void consume(struct vgpu_ring *ring, size_t size)
 {
 	ring->head += size;
-	cursor_store(&ring->outbox->cursors.head, ring->head);
+	vgpu_cursor_store(&ring->outbox->cursors.head, ring->head);
 	if (ring->head - ring->reported_head < VGPU_RING_REPORT)
 		return;
 	ring->reported_head = ring->head;

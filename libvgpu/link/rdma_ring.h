@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "link/link.h"
-#include "uapi/vgpu_wire.h"
+#include "uapi/vgpu.h"
 
 enum vgpu_ring_need {
 	VGPU_RING_BYTES,
@@ -19,6 +19,8 @@ struct vgpu_ring {
 	const struct vgpu_area *inbox;
 	/* Carries the outbox's news to the peer. */
 	int (*doorbell)(struct vgpu_ring *ring);
+	/* Brings the inbox's cursors up to date, without blocking. NULL if the kernel does. */
+	void (*refresh)(struct vgpu_ring *ring);
 	/* Returns when vgpu_ring_has() may have become true, or the link has ended. */
 	int (*sleep)(struct vgpu_ring *ring, enum vgpu_ring_need need);
 	_Atomic bool shut_down;
@@ -36,8 +38,16 @@ struct vgpu_ring {
 /* For the thread that has that need. */
 bool vgpu_ring_has(struct vgpu_ring *ring, enum vgpu_ring_need need);
 
-/* Reads a cursor, and orders later reads after it. */
-uint32_t vgpu_cursor_load(const __le64 *cursor, uint32_t last);
+static inline uint32_t vgpu_cursor_load(const __u32 *cursor)
+{
+	return __atomic_load_n(cursor, __ATOMIC_ACQUIRE);
+}
+
+/* Orders the copies into or out of a ring before the cursor that tells of them. */
+static inline void vgpu_cursor_store(__u32 *cursor, uint32_t count)
+{
+	__atomic_store_n(cursor, count, __ATOMIC_RELEASE);
+}
 
 int vgpu_ring_send(struct vgpu_link *link, const struct iovec *parts, int count);
 int vgpu_ring_receive(struct vgpu_link *link, void *buffer, size_t length);

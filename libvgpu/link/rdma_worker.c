@@ -23,7 +23,7 @@
 #include "base/util.h"
 #include "link/rdma_ring.h"
 
-/* In flight. A batch is up to two writes of bytes, as the ring wraps, and one of cursors. */
+/* In flight. A batch is up to two writes of bytes, as the ring wraps, and a notice. */
 #define MAX_BATCHES 64
 #define BATCH_WRS 3
 #define MAX_MOVES 16
@@ -35,16 +35,18 @@ enum request {
 	REQUEST_BYTES,
 	REQUEST_BATCH,
 	REQUEST_MOVE,
-	REQUEST_WAKE,
+	REQUEST_NOTICE,
 };
 
 struct vgpu_region {
 	struct ibv_mr *mr;
 };
 
-struct position {
-	uint32_t tail;
-	uint32_t head;
+/* The client can write to no part of it but the inbox's ring. */
+struct memory {
+	struct vgpu_area outbox;
+	struct vgpu_area inbox;
+	struct vgpu_notice notices[VGPU_CREDITS];
 };
 
 struct worker {
@@ -53,11 +55,13 @@ struct worker {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
+	struct memory *memory;
 	struct ibv_mr *outbox;
 	struct ibv_mr *inbox;
+	struct ibv_mr *notices;
 	uint64_t peer_address;
 	uint32_t peer_key;
-	uint64_t first_wake_deadline;
+	uint64_t greeting_deadline;
 	int ended_fd; /* readable for good once error is set */
 	pthread_t monitor;
 	bool has_monitor;
@@ -66,9 +70,9 @@ struct worker {
 	pthread_cond_t changed;
 	int error;
 	bool has_sleeper;
-	struct position wanted;
-	struct position sent;
-	struct vgpu_wakes wakes;
+	struct vgpu_cursors wanted;
+	struct vgpu_cursors sent;
+	struct vgpu_credits credits;
 	unsigned int batches;
 	uint64_t moves_posted;
 	uint64_t moves_done; /* a send queue completes in order */
@@ -105,15 +109,19 @@ static void post(struct worker *worker, struct ibv_send_wr *wr)
 		fail(worker, -ECONNRESET);
 }
 
-static int post_receive(struct worker *worker)
+static int post_receive(struct worker *worker, unsigned int slot)
 {
-	struct ibv_recv_wr wr = { .wr_id = REQUEST_WAKE }, *refused;
+	struct ibv_sge sink = { (uintptr_t)&worker->memory->notices[slot],
+				sizeof(struct vgpu_notice), worker->notices->lkey };
+	struct ibv_recv_wr wr = { .wr_id = REQUEST_NOTICE, .sg_list = &sink, .num_sge = 1 };
+	struct ibv_recv_wr *refused;
 
 	return -ibv_post_recv(worker->id->qp, &wr, &refused);
 }
 
+/* Adds a write to the client's inbox, at @start. */
 static struct ibv_send_wr *batch_add(struct batch *batch, const struct worker *worker,
-				     const void *source, uint32_t length, size_t offset)
+				     const void *source, uint32_t length, uint32_t start)
 {
 	unsigned int i = batch->count++;
 
@@ -121,19 +129,30 @@ static struct ibv_send_wr *batch_add(struct batch *batch, const struct worker *w
 	batch->wrs[i] = (struct ibv_send_wr){
 		.wr_id = REQUEST_BYTES,
 		.sg_list = &batch->sges[i],
-		.num_sge = 1,
+		.num_sge = length ? 1 : 0,
 		.opcode = IBV_WR_RDMA_WRITE,
-		.wr.rdma = { worker->peer_address + offset, worker->peer_key },
+		.wr.rdma = { worker->peer_address + start, worker->peer_key },
 	};
 	if (i)
 		batch->wrs[i - 1].next = &batch->wrs[i];
 	return &batch->wrs[i];
 }
 
-static void post_batch(struct worker *worker, bool wake)
+static void batch_post(struct batch *batch, struct worker *worker)
 {
-	struct vgpu_cursors cursors = { htole64(vgpu_cursor_pack(worker->wanted.tail)),
-					htole64(vgpu_cursor_pack(worker->wanted.head)) };
+	struct ibv_send_wr *last = &batch->wrs[batch->count - 1];
+
+	last->wr_id = REQUEST_BATCH;
+	last->send_flags |= IBV_SEND_SIGNALED;
+	worker->batches++;
+	post(worker, batch->wrs);
+}
+
+static void post_news(struct worker *worker)
+{
+	struct vgpu_notice notice = { .tail = htole32(worker->wanted.tail),
+				      .head = htole32(worker->wanted.head),
+				      .taken = htole32(worker->credits.reported) };
 	struct batch batch = { .count = 0 };
 	struct ibv_send_wr *last;
 
@@ -141,59 +160,76 @@ static void post_batch(struct worker *worker, bool wake)
 		uint32_t start = tail % VGPU_RING_SIZE;
 		uint32_t length = MIN(worker->wanted.tail - tail, VGPU_RING_SIZE - start);
 
-		batch_add(&batch, worker, &worker->ring.outbox->ring[start], length,
-			  offsetof(struct vgpu_area, ring) + start);
+		batch_add(&batch, worker, &worker->memory->outbox.ring[start], length, start);
 		tail += length;
 	}
-	last = batch_add(&batch, worker, &cursors, sizeof(cursors), 0);
-	last->wr_id = REQUEST_BATCH;
-	last->send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
-	if (wake) {
-		last->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-		last->imm_data = htobe32(worker->wakes.reported);
-	}
+	last = batch_add(&batch, worker, &notice, sizeof(notice), 0);
+	last->opcode = IBV_WR_SEND;
+	last->send_flags = IBV_SEND_INLINE;
 	worker->sent = worker->wanted;
-	worker->batches++;
-	post(worker, batch.wrs);
+	batch_post(&batch, worker);
 }
 
-static bool has_moved(const struct worker *worker)
+static bool is_announced(struct worker *worker, uint64_t unused)
 {
-	return worker->wanted.tail != worker->sent.tail || worker->wanted.head != worker->sent.head;
+	return worker->wanted.tail == worker->sent.tail && worker->wanted.head == worker->sent.head;
 }
 
 static bool is_greeted(struct worker *worker, uint64_t unused)
 {
-	return !worker->first_wake_deadline;
+	return !worker->greeting_deadline;
 }
 
-static void push(struct worker *worker, bool heartbeat)
+static bool can_post(struct worker *worker)
 {
-	bool moved = has_moved(worker), wake;
+	return !worker->error && is_greeted(worker, 0) && worker->batches < MAX_BATCHES;
+}
 
-	if (worker->error || !is_greeted(worker, 0) || worker->batches == MAX_BATCHES)
+static void push(struct worker *worker)
+{
+	if (can_post(worker) && vgpu_credits_spend(&worker->credits, !is_announced(worker, 0)))
+		post_news(worker);
+}
+
+static void beat(struct worker *worker)
+{
+	struct batch batch = { .count = 0 };
+
+	if (!can_post(worker))
 		return;
-	worker->wakes.due |= moved;
-	wake = vgpu_wakes_spend(&worker->wakes);
-	if (moved || wake || heartbeat)
-		post_batch(worker, wake);
+	batch_add(&batch, worker, NULL, 0, 0);
+	batch_post(&batch, worker);
+}
+
+/* Receives complete in the order of their posting, so the count of them gives the slot. */
+static void take_notice(struct worker *worker, const struct ibv_wc *wc)
+{
+	struct vgpu_cursors *peer = &worker->memory->inbox.cursors;
+	unsigned int slot = worker->credits.taken++ % VGPU_CREDITS;
+	struct vgpu_notice notice = worker->memory->notices[slot];
+
+	if (wc->opcode != IBV_WC_RECV || wc->byte_len != sizeof(notice)) {
+		fail(worker, -EPROTO);
+		return;
+	}
+	vgpu_cursor_store(&peer->tail, le32toh(notice.tail));
+	vgpu_cursor_store(&peer->head, le32toh(notice.head));
+	worker->credits.returned = le32toh(notice.taken);
+	worker->greeting_deadline = 0;
+	if (post_receive(worker, slot))
+		fail(worker, -ECONNRESET);
 }
 
 static void complete(struct worker *worker, const struct ibv_wc *wc)
 {
 	if (wc->wr_id == REQUEST_BATCH)
 		worker->batches--;
-	if (wc->status != IBV_WC_SUCCESS) {
+	if (wc->status != IBV_WC_SUCCESS)
 		fail(worker, wc->status == IBV_WC_RETRY_EXC_ERR ? -ETIMEDOUT : -ECONNRESET);
-	} else if (wc->wr_id == REQUEST_MOVE) {
+	else if (wc->wr_id == REQUEST_MOVE)
 		worker->moves_done++;
-	} else if (wc->wr_id == REQUEST_WAKE) {
-		if (wc->opcode != IBV_WC_RECV_RDMA_WITH_IMM || post_receive(worker))
-			fail(worker, -ECONNRESET);
-		worker->first_wake_deadline = 0;
-		worker->wakes.taken++;
-		worker->wakes.credited = be32toh(wc->imm_data);
-	}
+	else if (wc->wr_id == REQUEST_NOTICE)
+		take_notice(worker, wc);
 }
 
 /* Takes all completions, and posts what they made room for. Returns whether there were any. */
@@ -210,7 +246,7 @@ static bool reap(struct worker *worker)
 	}
 	if (count < 0)
 		fail(worker, -ECONNRESET);
-	push(worker, false);
+	push(worker);
 	if (any)
 		pthread_cond_broadcast(&worker->changed);
 	return any;
@@ -249,9 +285,14 @@ static int wait_until(struct worker *worker, condition_fn *condition, uint64_t a
 	return worker->error;
 }
 
-static bool is_announced(struct worker *worker, uint64_t unused)
+static void worker_refresh(struct vgpu_ring *ring)
 {
-	return !has_moved(worker) && !worker->wakes.due;
+	struct worker *worker = worker_of(&ring->link);
+
+	if (pthread_mutex_trylock(&worker->lock))
+		return;
+	reap(worker);
+	pthread_mutex_unlock(&worker->lock);
 }
 
 /* It waits for room and credit, since no other thread need be reaping when they come. */
@@ -261,12 +302,12 @@ static int worker_doorbell(struct vgpu_ring *ring)
 	int err;
 
 	pthread_mutex_lock(&worker->lock);
-	worker->wanted.tail = vgpu_cursor_load(&ring->outbox->cursors.tail, worker->wanted.tail);
-	worker->wanted.head = vgpu_cursor_load(&ring->outbox->cursors.head, worker->wanted.head);
+	worker->wanted.tail = vgpu_cursor_load(&ring->outbox->cursors.tail);
+	worker->wanted.head = vgpu_cursor_load(&ring->outbox->cursors.head);
 	/* Only a client that reports bytes as read before they were sent can bring this about. */
 	if (worker->wanted.tail - worker->sent.tail > VGPU_RING_SIZE)
 		fail(worker, -EPROTO);
-	push(worker, false);
+	push(worker);
 	err = wait_until(worker, is_announced, 0);
 	pthread_mutex_unlock(&worker->lock);
 	return err;
@@ -399,9 +440,9 @@ static void *monitor(void *argument)
 		reap(worker);
 		if (err)
 			fail(worker, err);
-		if (!is_greeted(worker, 0) && vgpu_now_ns() > worker->first_wake_deadline)
+		if (!is_greeted(worker, 0) && vgpu_now_ns() > worker->greeting_deadline)
 			fail(worker, -ETIMEDOUT);
-		push(worker, true);
+		beat(worker);
 	}
 	linger(worker);
 	pthread_mutex_unlock(&worker->lock);
@@ -431,14 +472,6 @@ static void worker_abandon(struct vgpu_link *link)
 	close(worker->id->verbs->async_fd);
 }
 
-static void area_close(struct ibv_mr *mr)
-{
-	void *area = mr->addr;
-
-	ibv_dereg_mr(mr);
-	munmap(area, sizeof(struct vgpu_area));
-}
-
 static void release_request(struct rdma_cm_id *id)
 {
 	struct rdma_event_channel *events = id->channel;
@@ -457,10 +490,14 @@ static void worker_destroy(struct vgpu_link *link)
 	}
 	if (worker->id->qp)
 		rdma_destroy_qp(worker->id);
+	if (worker->notices)
+		ibv_dereg_mr(worker->notices);
 	if (worker->inbox)
-		area_close(worker->inbox);
+		ibv_dereg_mr(worker->inbox);
 	if (worker->outbox)
-		area_close(worker->outbox);
+		ibv_dereg_mr(worker->outbox);
+	if (worker->memory)
+		munmap(worker->memory, sizeof(*worker->memory));
 	if (worker->cq)
 		ibv_destroy_cq(worker->cq);
 	if (worker->channel)
@@ -484,72 +521,62 @@ static const struct vgpu_link_ops worker_ops = {
 	.window_move = worker_window_move,
 };
 
-static int area_open(struct worker *worker, unsigned int access, struct ibv_mr **mr)
-{
-	void *area = mmap(NULL, sizeof(struct vgpu_area), PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	int err;
-
-	if (area == MAP_FAILED)
-		return -errno;
-	*mr = ibv_reg_mr(worker->pd, area, sizeof(struct vgpu_area), access);
-	if (*mr)
-		return 0;
-	err = -errno;
-	munmap(area, sizeof(struct vgpu_area));
-	return err;
-}
-
-static int create_queues(struct worker *worker)
+/* These three set errno when they fail, and worker_destroy() undoes any part of them. */
+static bool create_queues(struct worker *worker)
 {
 	struct ibv_context *adapter = worker->id->verbs;
 	struct ibv_qp_init_attr attr = {
 		.cap = { .max_send_wr = SEND_DEPTH,
-			 .max_recv_wr = VGPU_WAKE_CREDITS,
+			 .max_recv_wr = VGPU_CREDITS,
 			 .max_send_sge = 1,
 			 .max_recv_sge = 1,
-			 .max_inline_data = sizeof(struct vgpu_cursors) },
+			 .max_inline_data = sizeof(struct vgpu_notice) },
 		.qp_type = IBV_QPT_RC,
 	};
-	int err = 0;
 
 	worker->ended_fd = eventfd(0, EFD_CLOEXEC);
 	if (worker->ended_fd < 0)
-		return -errno;
+		return false;
 	worker->pd = ibv_alloc_pd(adapter);
 	if (!worker->pd)
-		return -errno;
+		return false;
 	worker->channel = ibv_create_comp_channel(adapter);
 	if (!worker->channel || fcntl(worker->channel->fd, F_SETFL, O_NONBLOCK))
-		return -errno;
-	worker->cq = ibv_create_cq(adapter, SEND_DEPTH + VGPU_WAKE_CREDITS, NULL, worker->channel,
+		return false;
+	worker->cq = ibv_create_cq(adapter, SEND_DEPTH + VGPU_CREDITS, NULL, worker->channel,
 				   getpid() % adapter->num_comp_vectors);
 	if (!worker->cq)
-		return -errno;
+		return false;
 	attr.send_cq = worker->cq;
 	attr.recv_cq = worker->cq;
-	if (rdma_create_qp(worker->id, worker->pd, &attr))
-		return -errno;
-	for (int i = 0; i < VGPU_WAKE_CREDITS && !err; i++)
-		err = post_receive(worker);
-	return err;
+	return !rdma_create_qp(worker->id, worker->pd, &attr);
 }
 
-static int create_areas(struct worker *worker)
+static bool create_memory(struct worker *worker)
 {
-	int err = area_open(worker, IBV_ACCESS_LOCAL_WRITE, &worker->outbox);
+	struct memory *memory = mmap(NULL, sizeof(*memory), PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (!err)
-		err = area_open(worker, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
-				&worker->inbox);
-	if (err)
-		return err;
-	worker->ring.outbox = worker->outbox->addr;
-	worker->ring.inbox = worker->inbox->addr;
-	return 0;
+	if (memory == MAP_FAILED)
+		return false;
+	worker->memory = memory;
+	worker->ring.outbox = &memory->outbox;
+	worker->ring.inbox = &memory->inbox;
+	/* Pinned for reading only, an untouched page could be the shared page of zeros. */
+	worker->outbox =
+		ibv_reg_mr(worker->pd, memory->outbox.ring, VGPU_RING_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	if (!worker->outbox)
+		return false;
+	worker->inbox = ibv_reg_mr(worker->pd, memory->inbox.ring, VGPU_RING_SIZE,
+				   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	if (!worker->inbox)
+		return false;
+	worker->notices = ibv_reg_mr(worker->pd, memory->notices, sizeof(memory->notices),
+				     IBV_ACCESS_LOCAL_WRITE);
+	return worker->notices;
 }
 
-static int accept_request(struct worker *worker, const uint8_t token[VGPU_TOKEN_SIZE])
+static bool accept_request(struct worker *worker, const uint8_t token[VGPU_TOKEN_SIZE])
 {
 	struct vgpu_hello hello = {
 		.magic = htole32(VGPU_RDMA_MAGIC),
@@ -567,8 +594,8 @@ static int accept_request(struct worker *worker, const uint8_t token[VGPU_TOKEN_
 	memcpy(hello.token, token, VGPU_TOKEN_SIZE);
 	if (rdma_set_option(worker->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
 			    sizeof(timeout)))
-		return -errno;
-	return rdma_accept(worker->id, &param) ? -errno : 0;
+		return false;
+	return !rdma_accept(worker->id, &param);
 }
 
 static int start_monitor(struct worker *worker)
@@ -586,12 +613,14 @@ static int start_monitor(struct worker *worker)
 
 static int establish(struct worker *worker, const uint8_t token[VGPU_TOKEN_SIZE])
 {
-	int err = create_queues(worker);
+	int err = 0;
 
-	if (!err)
-		err = create_areas(worker);
-	if (!err)
-		err = accept_request(worker, token);
+	if (!create_queues(worker) || !create_memory(worker))
+		return -errno;
+	for (unsigned int slot = 0; slot < VGPU_CREDITS && !err; slot++)
+		err = post_receive(worker, slot);
+	if (!err && !accept_request(worker, token))
+		err = -errno;
 	if (!err)
 		err = start_monitor(worker);
 	return err ?: lock_and_wait(worker, is_greeted, 0);
@@ -611,13 +640,14 @@ int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello
 	*worker = (struct worker){
 		.ring = { .link.ops = &worker_ops,
 			  .doorbell = worker_doorbell,
+			  .refresh = worker_refresh,
 			  .sleep = worker_sleep },
 		.id = id,
 		.peer_address = le64toh(hello->address),
 		.peer_key = le32toh(hello->key),
-		.first_wake_deadline = deadline_ns,
+		.greeting_deadline = deadline_ns,
 		.ended_fd = -1,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
 	err = establish(worker, token);

@@ -8,7 +8,7 @@
 #include "link/rdma.h"
 
 /*
- * Accepts the request @id from the client that said @hello, and waits for its first wake. Takes
+ * Accepts the request @id from the client that said @hello, and waits for its first notice. Takes
  * over @id and its channel, which no other id may be using. Returns 0 or a negative errno.
  */
 int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello,

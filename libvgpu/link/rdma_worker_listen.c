@@ -81,7 +81,7 @@ static void id_close(struct rdma_cm_id *id)
 	rdma_destroy_event_channel(channel);
 }
 
-/* A loopback or wildcard address binds to no device, and iWARP has no write with immediate. */
+/* A loopback or wildcard address binds to no device, and the module refuses iWARP. */
 static bool has_usable_device(const struct rdma_cm_id *id)
 {
 	return id->verbs && id->verbs->device->transport_type == IBV_TRANSPORT_IB;

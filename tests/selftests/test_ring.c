@@ -119,9 +119,9 @@ TEST_F(link, more_sends_than_credits_reach_an_idle_receiver)
 	struct vgpu_link *ends[] = { self->pair.client, self->pair.worker };
 
 	for (int from = 0; from < 2; from++) {
-		for (int i = 0; i < 3 * VGPU_WAKE_CREDITS; i++)
+		for (int i = 0; i < 3 * VGPU_CREDITS; i++)
 			ASSERT_EQ(0, rig_send(ends[from], &i, sizeof(i)));
-		for (int i = 0, got; i < 3 * VGPU_WAKE_CREDITS; i++) {
+		for (int i = 0, got; i < 3 * VGPU_CREDITS; i++) {
 			ASSERT_EQ(0, rig_receive(ends[!from], &got, sizeof(got)));
 			ASSERT_EQ(i, got);
 		}
@@ -183,9 +183,9 @@ TEST_F(link, doorbell_refuses_a_tail_past_the_ring)
 	struct vgpu_area *outbox = map(self->pair.fd, PROT_WRITE, MAP_SHARED, VGPU_MMAP_OUTBOX);
 
 	ASSERT_NE(MAP_FAILED, outbox);
-	outbox->cursors.tail = vgpu_cursor_pack(VGPU_RING_SIZE + 1);
+	outbox->cursors.tail = VGPU_RING_SIZE + 1;
 	EXPECT_EQ(EINVAL, ERRNO_OF(ioctl(self->pair.fd, VGPU_IOC_DOORBELL)));
-	outbox->cursors.tail = vgpu_cursor_pack(-1);
+	outbox->cursors.tail = -1;
 	EXPECT_EQ(EINVAL, ERRNO_OF(ioctl(self->pair.fd, VGPU_IOC_DOORBELL)));
 	EXPECT_TRUE(echoes(&self->pair));
 }
@@ -196,7 +196,7 @@ TEST_F(link, worker_refuses_a_head_past_its_tail)
 	char byte;
 
 	ASSERT_NE(MAP_FAILED, outbox);
-	outbox->cursors.head = vgpu_cursor_pack(100);
+	outbox->cursors.head = 100;
 	ASSERT_EQ(0, rig_send(self->pair.client, "x", 1));
 	ASSERT_EQ(0, rig_receive(self->pair.worker, &byte, 1));
 	EXPECT_EQ(-EPROTO, rig_send(self->pair.worker, "x", 1));

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 VM_SERIES := 6.1 6.12
 VM_FETCH := $(PYTHON) tests/vm/kernels.py
-VM_PACKAGES := $(shell cat tests/vm/packages)
 
 # $(call vm-kbuild,SERIES,FOLDER,ARGUMENTS). BTF would need pahole, and no test reads it.
 vm-kbuild = headers=$$($(VM_FETCH) $(1)) && \
@@ -28,13 +27,17 @@ $(SELFTESTS): $(B)/%: $(B)/obj/%.o $(call objects,tests/selftests/rig.c libvgpu/
 	@mkdir -p $(@D)
 	$(CC) -pthread $(LDFLAGS) -o $@ $^ -lrdmacm -libverbs -lnl-genl-3 -lnl-3 -lcrypto
 
-.PHONY: vm-programs selftests test-vm lint-kmod
-selftests: $(SELFTESTS) $(VM_SERIES:%=$(B)/vm/%/vgpu.ko)
-vm-programs: all apps selftests
-test-programs: selftests
+$(B)/tests/vm/copy_loop: $(B)/obj/tests/vm/copy_loop.o | $(B)/lib/vgpu/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(LDFLAGS) -o $@ $< $|
 
-test-vm: vm-programs
-	VGPU_BUILD=$(B) $(PYTHON) -m pytest tests/test_vm.py
+.PHONY: selftests vm-programs test-vm lint-kmod
+selftests: $(SELFTESTS) $(VM_SERIES:%=$(B)/vm/%/vgpu.ko)
+vm-programs: selftests $(B)/tests/vm/copy_loop
+test-programs: vm-programs
+
+test-vm:
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-m vm $(PYTEST_FLAGS)'
 
 lint-kmod: $(B)/vm/tools/checkpatch.pl
 	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES))
