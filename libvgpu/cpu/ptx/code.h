@@ -151,7 +151,8 @@ struct ptx_code {
 	PTX_LIST(struct ptx_symbol *) functions;
 	PTX_LIST(struct ptx_constant) constants;
 	u32 pool_bytes;
-	u32 call_register_bytes; /* the most that any called function needs */
+	u32 reserved_shared_bytes; /* zeroed for each block, after the kernel's own */
+	u32 call_register_bytes;   /* the most that any called function needs */
 };
 
 struct ptx_instance {

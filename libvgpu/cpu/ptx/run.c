@@ -99,11 +99,13 @@ static u32 block_threads(const struct ptx_launch *launch)
 
 static void start_block(struct ptx_run *run, struct ptx_block *block, u64 number)
 {
+	u32 reserved = run->launch->instance->code->reserved_shared_bytes;
 	u32 threads = block_threads(run->launch);
 
 	block->number = number;
 	split_number(number, run->launch->grid, &block->id[0], &block->id[1], &block->id[2]);
 	block->live_warps = run->warp_count;
+	memset(block->shared + run->shared_bytes - reserved, 0, reserved);
 	memset(block->barriers, 0, sizeof(block->barriers));
 	for (u32 i = 0; i < run->warp_count; i++, threads -= PTX_LANES)
 		ptx_warp_reset(&block->warps[i],
@@ -196,7 +198,8 @@ CUresult ptx_run(const struct ptx_launch *launch, u64 first, u64 count, struct v
 		.launch = launch,
 		.escape.error = error,
 		.arena.escape = &run.escape,
-		.shared_bytes = ALIGN_UP(shared_bytes, SHARED_GRANULE),
+		.shared_bytes = ALIGN_UP(shared_bytes, SHARED_GRANULE) +
+				launch->instance->code->reserved_shared_bytes,
 		.warp_count = DIV_ROUND_UP(block_threads(launch), PTX_LANES),
 	};
 	CUresult result;

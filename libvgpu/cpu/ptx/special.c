@@ -4,12 +4,13 @@
 #include "warp.h"
 
 #define MAX_WARPS_PER_SM 64
+#define RESERVED_SHARED_BYTES 1024
 
 #define NAMES                                                                                      \
 	"%tid %ntid %ctaid %nctaid %laneid %lanemask_eq %lanemask_lt %lanemask_le "                \
 	"%lanemask_gt %lanemask_ge %clock %clock64 %clock_hi %globaltimer %globaltimer_lo "        \
 	"%globaltimer_hi %warpid %nwarpid %smid %nsmid %gridid %dynamic_smem_size "                \
-	"%total_smem_size %envreg0 %envreg1 %envreg2 WARP_SZ"
+	"%total_smem_size %envreg0 %envreg1 %envreg2 %reserved_smem_offset_1 WARP_SZ"
 
 enum special {
 	TID,
@@ -38,6 +39,7 @@ enum special {
 	ENVREG0,
 	ENVREG1,
 	ENVREG2,
+	RESERVED_SMEM,
 	WARP_SIZE,
 };
 
@@ -72,9 +74,11 @@ static u64 uniform_value(const struct ptx_warp *warp, enum special special, s64 
 		return launch->id;
 	case DYNAMIC_SMEM_SIZE:
 		return launch->dynamic_shared_bytes;
+	/* Cooperative groups find scratch space for tiles of several warps here. */
+	case RESERVED_SMEM:
 	case TOTAL_SMEM_SIZE:
-		return warp->run->shared_bytes;
-	/* Cooperative groups look for their grid's barrier here. */
+		return warp->run->shared_bytes - launch->instance->code->reserved_shared_bytes;
+	/* And their grid's barrier here. */
 	case ENVREG1:
 		return launch->grid_workspace >> 32;
 	case ENVREG2:
@@ -123,6 +127,8 @@ u32 ptx_special(struct ptx_statement *statement, const struct ptx_operand *opera
 		return PTX_NONE;
 	if (special >= LANEID && special <= LANEMASK_GE)
 		return ptx_extend(statement, lane_value(statement, special), PTX_U32, width);
+	if (special == RESERVED_SMEM)
+		statement->parser->code->reserved_shared_bytes = RESERVED_SHARED_BYTES;
 	result = ptx_temporary(statement, special == TID ? 4 : width);
 	insn = ptx_emit(statement, special == TID ? read_thread : read_uniform, &result, 1, 1);
 	insn->arg = special;
