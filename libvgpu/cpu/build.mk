@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: MIT
+include libvgpu/private/build.mk
+include libvgpu/cpu/ptx/build.mk
+
+LIBCPU := $(B)/lib/vgpu/libvgpu-cpu.so
+# With this folder on the library path, a program runs directly on the CPU device.
+LIBCPU_AS_DRIVER := $(B)/lib/vgpu/cpu/libcuda.so.1
+CPU_SOURCES := $(wildcard libvgpu/cpu/*.c)
+
+$(B)/gen/cpu/exports.i: libvgpu/cpu/exports.h $(CUDA_HOME)/include/cuda.h
+	@mkdir -p $(@D)
+	$(CC) $(VGPU_CPPFLAGS) -E -P -o $@ $<
+
+$(B)/gen/cpu/exports.c: libvgpu/cpu/generate.py $(B)/gen/cpu/exports.i $(CPU_SOURCES)
+	$(PYTHON) $^ >$@
+
+# Its threads never end, so it must never be unloaded.
+$(LIBCPU): $(call objects,$(CPU_SOURCES) $(PRIVATE_SOURCES) $(B)/gen/cpu/exports.c) \
+		$(PTX_OBJECTS) $(LIBBASE)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread -Wl,-Bsymbolic,-z,defs,-z,nodelete $(LDFLAGS) -o $@ $^ $(PTX_LIBS)
+
+$(LIBCPU_AS_DRIVER): | $(LIBCPU)
+	@mkdir -p $(@D)
+	ln -sf ../$(notdir $(LIBCPU)) $@
+
+.PHONY: cpu-device
+cpu-device: $(LIBCPU) $(LIBCPU_AS_DRIVER)
+all: cpu-device

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+#include "cpu/graph.h"
+
+struct record {
+	struct cpu_work work;
+	struct cpu_event *event;
+	uint64_t number;
+};
+
+static void free_event(void *object)
+{
+	cpu_list_clear(&((struct cpu_event *)object)->frontier);
+}
+
+const struct cpu_class cpu_event_class = { .free = free_event };
+
+static CUresult get_event(struct cpu_event **event, CUevent handle)
+{
+	*event = cpu_lookup(&cpu_event_class, handle);
+	return *event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CALL(cuEventCreate, NEEDS_CONTEXT, CUevent *handle, unsigned int flags)
+{
+	struct cpu_event *event = cpu_create(&cpu_event_class, sizeof(*event), cpu_thread.context);
+
+	if ((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) ||
+	    ((flags & CU_EVENT_INTERPROCESS) && !(flags & CU_EVENT_DISABLE_TIMING)))
+		return CUDA_ERROR_INVALID_VALUE;
+	event->flags = flags;
+	return ANSWER(handle, cpu_publish(event));
+}
+
+CALL(cuEventDestroy_v2, NEEDS_INIT, CUevent handle)
+{
+	struct cpu_event *event;
+
+	TRY(get_event(&event, handle));
+	cpu_close(event);
+	return CUDA_SUCCESS;
+}
+
+static CUresult run_record(struct cpu_work *work, struct cpu_context *context)
+{
+	const struct record *record = (struct record *)work;
+
+	if (record->number == record->event->records)
+		record->event->time_ns = vgpu_now_ns();
+	return CUDA_SUCCESS;
+}
+
+CUresult cpu_event_record(struct cpu_event *event, struct cpu_stream *stream)
+{
+	struct record *record;
+
+	if (stream->capture)
+		return cpu_capture_record(stream, event);
+	record = cpu_work_create(sizeof(*record), NULL, CU_GRAPH_NODE_TYPE_EMPTY, run_record);
+	record->event = event;
+	cpu_use(record, event);
+	TRY(cpu_stream_submit(stream, &record->work));
+	record->number = ++event->records;
+	event->fence = stream->tail;
+	event->capture_id = 0;
+	return CUDA_SUCCESS;
+}
+
+/* It has nothing to run: the launch of its graph records or waits. */
+CUresult cpu_event_work(struct cpu_work **work, CUgraphNodeType type, CUevent handle)
+{
+	struct cpu_event *event;
+
+	TRY(get_event(&event, handle));
+	*work = cpu_work_create(sizeof(**work), NULL, type, NULL);
+	(*work)->params.eventRecord.event = handle;
+	return CUDA_SUCCESS;
+}
+
+static CUresult capture_external(struct cpu_stream *stream, CUgraphNodeType type, CUevent handle)
+{
+	struct cpu_work *work;
+
+	if (!stream->capture)
+		return CUDA_ERROR_ILLEGAL_STATE;
+	TRY(cpu_event_work(&work, type, handle));
+	return cpu_stream_submit(stream, work);
+}
+
+CALL(cuEventRecordWithFlags, NEEDS_INIT, CUevent handle, CUstream stream_handle, unsigned int flags)
+{
+	struct cpu_stream *stream;
+	struct cpu_event *event;
+
+	TRY(get_event(&event, handle));
+	TRY(cpu_stream_get(&stream, stream_handle));
+	if (flags & ~CU_EVENT_RECORD_EXTERNAL)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (event->object.context != stream->object.context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (flags)
+		return capture_external(stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, handle);
+	return cpu_event_record(event, stream);
+}
+
+CALL(cuEventRecord, NEEDS_INIT, CUevent handle, CUstream stream)
+{
+	return call_cuEventRecordWithFlags(handle, stream, CU_EVENT_RECORD_DEFAULT);
+}
+
+CALL(cuStreamWaitEvent, NEEDS_INIT, CUstream stream_handle, CUevent handle, unsigned int flags)
+{
+	struct cpu_stream *stream;
+	struct cpu_event *event;
+
+	TRY(cpu_stream_get(&stream, stream_handle));
+	TRY(get_event(&event, handle));
+	if (flags & ~CU_EVENT_WAIT_EXTERNAL)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (flags)
+		return capture_external(stream, CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle);
+	if (stream->capture || event->capture_id)
+		return cpu_capture_wait(stream, event);
+	return cpu_stream_push(stream, event->fence, NULL);
+}
+
+static CUresult get_for_waiting(struct cpu_event **event, CUevent handle)
+{
+	TRY(get_event(event, handle));
+	TRY(cpu_capture_check_event(*event));
+	return cpu_capture_check_thread();
+}
+
+CALL(cuEventQuery, NEEDS_INIT, CUevent handle)
+{
+	struct cpu_event *event;
+
+	TRY(get_for_waiting(&event, handle));
+	if (!cpu_fence_passed(event->fence))
+		return CUDA_ERROR_NOT_READY;
+	return cpu_synchronized(event->object.context);
+}
+
+CALL(cuEventSynchronize, NEEDS_INIT, CUevent handle)
+{
+	struct cpu_event *event;
+
+	TRY(get_for_waiting(&event, handle));
+	cpu_fence_wait(event->fence);
+	return cpu_synchronized(event->object.context);
+}
+
+static CUresult get_timed(struct cpu_event **event, CUevent handle)
+{
+	TRY(get_event(event, handle));
+	TRY(cpu_capture_check_event(*event));
+	if (!(*event)->records || ((*event)->flags & CU_EVENT_DISABLE_TIMING))
+		return CUDA_ERROR_INVALID_HANDLE;
+	return (*event)->object.context->error;
+}
+
+CALL(cuEventElapsedTime_v2, NEEDS_INIT, float *milliseconds, CUevent first, CUevent second)
+{
+	struct cpu_event *start, *end;
+
+	TRY(get_timed(&start, first));
+	TRY(get_timed(&end, second));
+	if (start->object.context != end->object.context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (!cpu_fence_passed(start->fence) || !cpu_fence_passed(end->fence))
+		return CUDA_ERROR_NOT_READY;
+	return ANSWER(milliseconds,
+		      (double)(int64_t)(end->time_ns - start->time_ns) / NSEC_PER_MSEC);
+}
+
+CALL(cuCtxRecordEvent, NEEDS_INIT, CUcontext context_handle, CUevent handle)
+{
+	struct cpu_context *context;
+	struct cpu_stream *stream;
+	struct cpu_event *event;
+	CUresult result;
+
+	TRY(cpu_context_get(&context, context_handle));
+	TRY(get_event(&event, handle));
+	if (event->object.context != context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	TRY(cpu_capture_check_context(context));
+	stream = cpu_stream_create(context, CU_STREAM_NON_BLOCKING);
+	result = cpu_stream_follow(stream, context->all_work) ?: cpu_event_record(event, stream);
+	cpu_close(stream);
+	return result;
+}
