@@ -209,11 +209,6 @@ struct ptx_instance {
 	static PTX_DEFINE_OP(name, for_each_lane(lane, mask), result_type, type, type, type,       \
 			     expression)
 
-#define ptx_bit_cast(type, value)                                                                  \
-	(((union {                                                                                 \
-		 typeof(value) from;                                                               \
-		 type to;                                                                          \
-	 }){ .from = (value) })                                                                    \
-		 .to)
+#define ptx_bit_cast(type, value) (*(const type *)&(typeof(value)){ value })
 
 #endif

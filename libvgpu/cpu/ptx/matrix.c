@@ -61,7 +61,8 @@ static void move_cells(struct ptx_warp *warp, const u32 *operands, const struct 
 		       bool sum, union tile *tile, bool to_tile)
 {
 	u32 cells = cell_count(fragment), width = ptx_type_width(fragment->type);
-	u32 per_row = cells / fragment->rows, bands = fragment->rows / 8, per_lane = per_row / 4;
+	u32 per_row = cells / fragment->rows, bands = MAX(fragment->rows / 8, 1),
+	    per_lane = MAX(per_row / 4, 1);
 
 	for (u32 i = 0; i < fragment->registers; i++) {
 		void *array = ptx_array(warp, operands[i]);

@@ -8,6 +8,20 @@
 #define MAX_ACCESS_BYTES 32
 
 /* Volatile, so that each element is one access, whatever other threads do. */
+#define ELEMENT(type, lane) ((volatile type *)host[lane])[i]
+
+/* A whole warp gets a straight run. */
+#define COPY_LANES(to, from)                                                                       \
+	do {                                                                                       \
+		if (mask == PTX_ALL_LANES) {                                                       \
+			_Pragma("GCC unroll 16") for (u32 lane = 0; lane < PTX_LANES;              \
+						      lane++)(to) = (from);                        \
+		} else {                                                                           \
+			for_each_lane(lane, mask)                                                  \
+				(to) = (from);                                                     \
+		}                                                                                  \
+	} while (0)
+
 #define LOAD(name, lane_type, type)                                                                \
 	static bool name(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)             \
 	{                                                                                          \
@@ -15,9 +29,9 @@
                                                                                                    \
 		ptx_translate(warp, insn, mask, insn->result_count * sizeof(type), false, host);   \
 		for (size_t i = 0; i < insn->result_count; i++) {                                  \
-			typeof(lane_type) *to = ptx_operand(warp, insn, i);                        \
+			typeof(lane_type) *values = ptx_operand(warp, insn, i);                    \
                                                                                                    \
-			for_lanes_of(mask, lane, to[lane] = ((volatile type *)host[lane])[i]);     \
+			COPY_LANES(values[lane], (lane_type)ELEMENT(type, lane));                  \
 		}                                                                                  \
 		return false;                                                                      \
 	}
@@ -30,27 +44,15 @@
                                                                                                    \
 		ptx_translate(warp, insn, mask, count * sizeof(type), true, host);                 \
 		for (size_t i = 0; i < count; i++) {                                               \
-			const lane_type *from = ptx_operand(warp, insn, i + 1);                    \
+			const lane_type *values = ptx_operand(warp, insn, i + 1);                  \
                                                                                                    \
-			for_lanes_of(mask, lane, ((volatile type *)host[lane])[i] = from[lane]);   \
+			COPY_LANES(ELEMENT(type, lane), values[lane]);                             \
 		}                                                                                  \
 		return false;                                                                      \
 	}
 
-/* for_each_lane(), with a straight run for a whole warp. */
-#define for_lanes_of(mask, lane, statement)                                                        \
-	do {                                                                                       \
-		if ((mask) == PTX_ALL_LANES) {                                                     \
-			_Pragma("GCC unroll 16") for (int lane = 0; (lane) < PTX_LANES; (lane)++)  \
-				statement;                                                         \
-		} else {                                                                           \
-			for_each_lane(lane, mask)                                                  \
-				statement;                                                         \
-		}                                                                                  \
-	} while (0)
-
 LOAD(load_u8, u32, u8)
-LOAD(load_s8, s32, s8) // NOLINT(bugprone-signed-char-misuse): extending the sign is the point
+LOAD(load_s8, s32, s8)
 LOAD(load_u16, u32, u16)
 LOAD(load_s16, s32, s16)
 LOAD(load32, u32, u32)
@@ -81,7 +83,7 @@ static bool load_partly(struct ptx_warp *warp, const struct ptx_insn *insn, u32 
 		size_t size = MIN(sizes[lane], whole);
 		u32 words[4] = { 0 };
 
-		if (size && address % whole)
+		if (size && address & (whole - 1))
 			ptx_fault(warp, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
 				  "misaligned %zu-byte copy from address %#lx", whole, address);
 		if (size)
@@ -217,7 +219,7 @@ static ptx_execute_fn *loader(const struct ptx_statement *statement, const struc
 	s64 size = ptx_type_bytes(access->type), whole = size * access->count;
 
 	if (address->space == PTX_PARAM && address->base == PTX_ZERO && size >= 4 &&
-	    address->offset >= 0 && address->offset % whole == 0 &&
+	    address->offset >= 0 && !(address->offset & (whole - 1)) &&
 	    address->offset <= statement->parser->kernel->param_bytes - whole)
 		return load_param;
 	return loads[__builtin_ctzll(size)][ptx_is_signed(access->type)];

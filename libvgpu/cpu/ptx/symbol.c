@@ -23,9 +23,13 @@ static struct ptx_binding *probe(struct ptx_parser *parser, const void *owner, c
 {
 	u64 hash = (uintptr_t)owner;
 
-	for (size_t i = 0; i < length; i++)
-		hash = (hash ^ ((const u8 *)key)[i]) * 0x9e3779b97f4a7c15ULL;
-	for (hash >>= 32;; hash++) {
+	for (size_t at = 0; at < length; at += sizeof(hash)) {
+		u64 word = 0;
+
+		memcpy(&word, (const char *)key + at, MIN(length - at, sizeof(word)));
+		hash = (hash ^ hash >> 32 ^ word) * 0x9e3779b97f4a7c15ULL;
+	}
+	for (hash = __builtin_bswap64(hash);; hash++) {
 		struct ptx_binding *slot = &parser->bindings[hash & (parser->binding_slots - 1)];
 
 		if (!slot->owner || (slot->owner == owner && slot->length == length &&
