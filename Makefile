@@ -24,6 +24,7 @@ include libvgpu/base/build.mk
 -include libvgpu/link/build.mk
 -include libvgpu/api/build.mk
 -include libvgpu/cuda/build.mk
+-include libvgpu/nvml/build.mk
 -include libvgpu/cpu/build.mk
 -include tools/vgpud/build.mk
 -include tools/vgpuctl/build.mk

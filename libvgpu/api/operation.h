@@ -21,6 +21,7 @@ enum operation {
 	OP_CALLBACK = 9,
 	OP_ALLOCATE = 10,
 	OP_FREE = 11,
+	OP_MONITOR = 12,
 };
 
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "api/monitor.h"
 #include "call.h"
 #include "context.h"
 #include "dispatch.h"
@@ -19,6 +20,7 @@ static const struct handler operations[] = {
 	[OP_CALLBACK] = { serve_callback, sizeof(struct callback_request) },
 	[OP_ALLOCATE] = { serve_allocate, sizeof(struct allocation_request) },
 	[OP_FREE] = { serve_free, sizeof(struct free_request) },
+	[OP_MONITOR] = { serve_monitor, sizeof(struct monitor_request) },
 };
 
 void *call_reply(struct call *call, size_t size)
@@ -71,7 +73,7 @@ static CUresult serve(const struct call_header *header, struct call *call)
 	if (!handler || !handler->serve)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	call_part(call, 0, handler->request_size);
-	if (!driver.cuInit && header->number != OP_HELLO)
+	if (!driver.cuInit && header->number != OP_HELLO && header->number != OP_MONITOR)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	if (!header->context)
 		return handler->serve(call);

@@ -36,6 +36,10 @@ CUresult serve_device_copy(struct call *call);
 CUresult serve_callback(struct call *call);
 CUresult serve_allocate(struct call *call);
 CUresult serve_free(struct call *call);
+CUresult serve_monitor(struct call *call);
+
+/* Starts the driver, and replies as to OP_HELLO. */
+CUresult describe_devices(struct call *call);
 
 /* Runs a call, and tells the client what it needs to know. */
 void call_run(const struct call_header *header, uint64_t id);

@@ -20,18 +20,11 @@ static CUresult describe(int ordinal, struct device_facts *facts)
 	       driver.cuDeviceGetName(facts->name, sizeof(facts->name), device);
 }
 
-CUresult serve_hello(struct call *call)
+CUresult describe_devices(struct call *call)
 {
-	const struct hello_request *request = call->request;
 	struct hello_reply *reply;
-	struct vgpu_error error;
 	int count, version;
 	CUresult result;
-
-	if (!driver.cuInit && driver_load(session.driver_path, &error))
-		session_abort(error.text);
-	if (!fence_around(&request->device, &request->pinned))
-		return CUDA_ERROR_ALREADY_MAPPED;
 
 	result = driver.cuInit(0) ?:
 		 driver.cuDriverGetVersion(&version) ?:
@@ -44,4 +37,16 @@ CUresult serve_hello(struct call *call)
 	for (int i = 0; i < count && !result; i++)
 		result = describe(i, call_reply(call, sizeof(struct device_facts)));
 	return result;
+}
+
+CUresult serve_hello(struct call *call)
+{
+	const struct hello_request *request = call->request;
+	struct vgpu_error error;
+
+	if (!driver.cuInit && driver_load(session.driver_path, &error))
+		session_abort(error.text);
+	if (!fence_around(&request->device, &request->pinned))
+		return CUDA_ERROR_ALREADY_MAPPED;
+	return describe_devices(call);
 }
