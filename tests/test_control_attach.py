@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: MIT
+"""What vgpuctl and the handshake do with real nodes. One kernel is enough for these."""
+
+import json
+
+import pytest
+from guest import KEY, Guest, as_user
+
+from control import the_one_line
+from harness import APPS
+
+pytestmark = pytest.mark.vm
+
+ATTACH = f"vgpuctl attach --key {KEY}"
+USE_THE_GPUS = as_user([APPS / "list_devices"])
+
+
+@pytest.fixture(scope="module")
+def booted():
+    with Guest("6.12") as guest:
+        guest.add_adapter()
+        guest.load_module()
+        guest.install_library()
+        guest.start_daemon("cpu:2")
+        yield guest
+
+
+@pytest.fixture
+def guest(booted):
+    yield booted
+    booted.must("rmmod vgpu")
+    booted.load_module()
+
+
+def nodes(guest):
+    return json.loads(guest.must("vgpuctl list --json"))["devices"]
+
+
+def with_second_daemon(guest, script, key=KEY, count=2):
+    """Runs `script` while another daemon listens on loopback, which has no RDMA device."""
+    daemon = f"vgpud --quiet --key {key} --listen 127.0.0.1 --driver cpu:{count}"
+    return guest.run(
+        "rm -f /run/ready; mkfifo /run/ready\n"
+        f"{daemon} >/run/ready 2>/dev/null &\n"
+        "trap 'kill $!; wait' EXIT\n"
+        f"read line </run/ready\n{script}"
+    )
+
+
+def test_attach_list_and_detach_agree(guest):
+    assert json.loads(guest.must("vgpuctl status --json")) == {"hosts": [], "devices": []}
+    made = json.loads(guest.must(f"{ATTACH} --json {guest.address}:1 {guest.address}:0"))["devices"]
+    assert made == nodes(guest)
+    assert [(node["index"], node["ordinal"]) for node in made] == [(0, 0), (1, 1)]
+    assert (made[0]["host"], made[0]["mode"]) == (f"{guest.address}:8478", "0666")
+
+    row = guest.must(as_user(["vgpuctl", "list"])).splitlines()[2].split()
+    assert row[:5] == ["/dev/vgpu1", f"{guest.address}:8478", "1", "rdma", made[1]["uuid"]]
+    assert "DOORBELLS" in guest.must(as_user(["vgpuctl", "status"]))
+
+    assert "/dev/vgpu5 is not attached" in the_one_line(guest.run("vgpuctl detach 0 5"))
+    assert json.loads(guest.must("vgpuctl detach --json /dev/vgpu1 0 1"))["devices"] == made[::-1]
+    assert nodes(guest) == []
+
+
+def test_a_gpu_that_is_attached_already_undoes_the_whole_command(guest):
+    guest.attach(f"{guest.address}:1")
+    assert "attached already" in the_one_line(guest.run(f"{ATTACH} {guest.address}:all"))
+    assert [node["ordinal"] for node in nodes(guest)] == [1]
+
+
+def test_gpus_of_one_host_with_different_links_share_tls(guest):
+    guest.attach(f"{guest.address}:0", "--link rdma")
+    guest.attach(f"{guest.address}:1", "--link tcp")
+    listed = guest.must(as_user(["vgpuctl", "run", "--", APPS / "list_devices"]))
+    assert listed.split()[1::2] == [node["uuid"] for node in nodes(guest)]
+    assert [node["counters"]["doorbells"] for node in nodes(guest)] == [0, 0]
+
+
+def test_a_host_without_rdma_is_named(guest):
+    result = with_second_daemon(guest, f"{ATTACH} --link rdma 127.0.0.1:0")
+    assert "127.0.0.1:8478 has no RDMA device" in the_one_line(result)
+    assert nodes(guest) == []
+
+
+def test_an_attachment_outlasts_a_restart_and_explains_what_else_changed(guest):
+    assert with_second_daemon(guest, f"{ATTACH} 127.0.0.1:1").stdout == "/dev/vgpu0\n"
+    assert with_second_daemon(guest, USE_THE_GPUS).stdout == f"0 {nodes(guest)[0]['uuid']}\n"
+
+    fewer = with_second_daemon(guest, USE_THE_GPUS, count=1)
+    assert "no longer has GPU-" in the_one_line(fewer)
+
+    guest.must("vgpuctl keygen /run/new.key")
+    rekeyed = with_second_daemon(guest, USE_THE_GPUS, key="/run/new.key")
+    assert "refused the key given at attach" in the_one_line(rekeyed)
+
+    guest.must("echo renamed >/proc/sys/kernel/hostname")
+    assert "has been renamed" in the_one_line(with_second_daemon(guest, USE_THE_GPUS))
