@@ -289,11 +289,9 @@ static void dropping_tls_loses_no_byte_that_follows(void **state)
 	assert_string_equal(text, "lastraw");
 }
 
+#define ON_LINK(name, test, setup) ((struct CMUnitTest){ name, test, setup, close_ends, NULL })
 #define ON_BOTH_LINKS(test)                                                                        \
-	{ #test " (tcp)", test, open_tcp, close_ends, NULL },                                      \
-	{                                                                                          \
-#test " (tls)", test, open_tls, close_ends, NULL                                   \
-	}
+	ON_LINK("tcp: " #test, test, open_tcp), ON_LINK("tls: " #test, test, open_tls)
 
 int main(void)
 {
