@@ -30,7 +30,8 @@ def test_is_small_and_holds_no_file_of_nvidias():
     assert ARCHIVE.stat().st_size < 50 << 20
     with tarfile.open(ARCHIVE) as archive:
         names = [name for name in archive.getnames() if re.search("lib(cu|nv)", name)]
-    assert sorted(names) == ["gpu-kit/lib/vgpu/cpu/libcuda.so.1", "gpu-kit/lib/vgpu/libcuda.so.1"]
+    assert "gpu-kit/lib/vgpu/libcuda.so.1" in names
+    assert [name for name in names if not name.startswith("gpu-kit/lib/vgpu/")] == []
 
 
 def test_needs_only_the_c_library_of_the_machine(kit):

@@ -72,3 +72,28 @@ CASE(output, arrays_travel_by_content, 0)
 	}
 	EXPECT_EQ(matches, 1);
 }
+
+CASE(output, setters_change_the_answers, 0)
+{
+	open_device(0);
+	for (size_t kib = 2; kib <= 4; kib += 2) {
+		CUfunc_cache wanted =
+			kib == 2 ? CU_FUNC_CACHE_PREFER_L1 : CU_FUNC_CACHE_PREFER_SHARED;
+		unsigned int schedule = kib == 2 ? CU_CTX_SCHED_YIELD : CU_CTX_SCHED_BLOCKING_SYNC;
+		unsigned int flags;
+		CUfunc_cache cache;
+		size_t limit;
+		int active;
+
+		OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, kib * KIB));
+		OK(cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE));
+		EXPECT_EQ(limit, kib * KIB);
+		OK(cuCtxSetCacheConfig(wanted));
+		OK(cuCtxGetCacheConfig(&cache));
+		EXPECT_EQ(cache, wanted);
+		OK(cuDevicePrimaryCtxSetFlags(gpu.ordinal, schedule));
+		OK(cuDevicePrimaryCtxGetState(gpu.ordinal, &flags, &active));
+		EXPECT_EQ(flags & CU_CTX_SCHED_MASK, schedule);
+		EXPECT(active);
+	}
+}
