@@ -1,0 +1,289 @@
+# SPDX-License-Identifier: MIT
+"""The kernel path, in QEMU guests. The adapter is Soft-RoCE and the GPU is the CPU device."""
+
+import contextlib
+import json
+import re
+import shlex
+import socket
+
+import pytest
+from guest import KEY, USER, Guest, as_user
+from kernels import SERIES, RigError
+
+from harness import APPS, BUILD, CONFORMANCE, ROOT, output, run, wait_for
+
+pytestmark = pytest.mark.vm
+
+SAMPLES = ["vector_add", "matrix_product", "reduction", "histogram", "pipeline"]
+SELFTESTS = sorted(source.stem for source in (ROOT / "tests/selftests").glob("test_*.c"))
+COPY_LOOP = BUILD / "tests/vm/copy_loop"
+COPY_SIZE = 64 << 20
+
+
+@pytest.fixture(scope="module", params=SERIES)
+def guest(request):
+    """One boot of each kernel. Tests leave it as they found it: module loaded, nothing attached."""
+    with Guest(request.param) as booted:
+        booted.add_adapter()
+        booted.load_module()
+        booted.install_library()
+        booted.start_daemon("cpu:2")
+        yield booted
+
+
+def detach_all(guest):
+    guest.must('for node in /dev/vgpu*; do test ! -e "$node" || vgpuctl detach "$node"; done')
+
+
+@pytest.fixture
+def attach(guest):
+    yield lambda gpu=0, options="--link rdma": guest.attach(f"{guest.address}:{gpu}", options)
+    detach_all(guest)
+
+
+@pytest.fixture
+def node(attach):
+    return attach()
+
+
+def status(guest):
+    return json.loads(guest.must(as_user(["vgpuctl", "status", "--json"])))
+
+
+def devices(guest):
+    return json.loads(guest.must("vgpuctl list --json"))["devices"]
+
+
+def counters(guest):
+    return devices(guest)[0]["counters"]
+
+
+def run_sample(guest, name):
+    assert guest.must(as_user([APPS / name])).startswith(f"{name.removesuffix('-shared')}: ok")
+
+
+def run_cases(guest, *patterns):
+    """Returns the "name value" lines that the cases printed."""
+    said = guest.must(as_user([CONFORMANCE, *patterns]), timeout=900)
+    assert re.search(r"cases: [1-9]\d* ok, 0 failed", said), said
+    return {name: int(value) for name, value in re.findall(r"^(\w+) (\d+)$", said, re.MULTILINE)}
+
+
+def start_copying(guest):
+    job = guest.start("exec " + as_user([COPY_LOOP]))
+    job.wait_for_text("copying in process")
+    wait_for(lambda: counters(guest)["pinned_bytes"], "a window to open", 120)
+    return job
+
+
+def assert_fails_naming_the_host(job, host):
+    result = job.wait(60)
+    assert result.returncode == 1
+    assert "CUDA_ERROR_" in result.stdout
+    assert host.address in result.stderr
+
+
+def assert_all_released(guest):
+    def released():
+        now = status(guest)
+        held = now["devices"][0]["counters"]
+        return not (now["hosts"][0]["clients"] or held["connections"] or held["pinned_bytes"])
+
+    wait_for(released, "the client's resources to be freed", 60)
+
+
+def assert_refused(guest, script, *words):
+    """One line that has the words, a failing status, and no node."""
+    result = guest.run(script)
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert all(word in line for word in words), line
+    assert "vgpu" not in guest.must("ls /dev")
+
+
+@pytest.mark.parametrize("program", SELFTESTS)
+def test_selftests(guest, program):
+    said = guest.must(shlex.quote(str(BUILD / "tests/selftests" / program)), timeout=900)
+    assert re.search(r"pass:[1-9]\d* fail:0 xfail:0 xpass:0 skip:0 error:0", said), said
+
+
+def test_the_user_is_unprivileged_and_at_the_default_lock_limit(guest):
+    said = guest.must(as_user(["sh", "-c", "id -u; ulimit -l; grep CapEff /proc/self/status"]))
+    assert said.split() == [str(USER), "8192", "CapEff:", "0" * 16]
+
+
+@pytest.mark.parametrize("runtime", ["", "-shared"], ids=["static", "shared"])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_plain_nvcc_program_computes_over_rdma(guest, node, name, runtime):
+    run_sample(guest, name + runtime)
+    assert counters(guest)["doorbells"] > 0
+
+
+def test_warm_launches_need_few_round_trips(guest, node):
+    assert 0 < run_cases(guest, "counters.warm_launches")["round_trips"] <= 20
+    assert counters(guest)["ring_bytes"] > 10_000
+
+
+@pytest.mark.parametrize("memory", ["pageable", "pinned"])
+def test_a_large_copy_bypasses_the_rings(guest, node, memory):
+    by_the_host = run_cases(guest, f"counters.{memory}_copy")
+    for direction in ("upload", "download"):
+        assert by_the_host[f"{direction}_window_bytes"] > COPY_SIZE * 0.99
+        assert by_the_host[f"{direction}_stream_bytes"] < COPY_SIZE * 0.01
+    by_the_module = status(guest)["devices"][0]["counters"]
+    assert by_the_module["ring_bytes"] < COPY_SIZE * 0.01
+    assert by_the_module["window_bytes"] > 2 * COPY_SIZE * 0.99
+
+
+def test_a_copy_is_right_with_no_memory_to_lock(guest, node):
+    said = guest.must("ulimit -l 0\n" + as_user([APPS / "vector_add"]))
+    assert said.startswith("vector_add: ok")
+    assert counters(guest)["window_bytes"] == 0
+
+
+@pytest.mark.parametrize("subject", ["async", "copy", "process", "thread"])
+def test_conformance_over_rdma(guest, node, subject):
+    run_cases(guest, "--quick", f"{subject}.*")
+
+
+def test_two_gpus_of_a_host_share_a_connection(guest, attach):
+    assert attach("all").split() == ["/dev/vgpu0", "/dev/vgpu1"]
+    listed = guest.must(as_user([APPS / "list_devices"])).splitlines()
+    assert listed == [f"{device['index']} {device['uuid']}" for device in devices(guest)]
+    assert [device["counters"]["doorbells"] > 0 for device in devices(guest)] == [True, False]
+
+
+@pytest.mark.parametrize("link", ["tls", "tcp"])
+def test_an_attachment_may_use_a_socket(guest, attach, link):
+    attach(options=f"--link {link}")
+    run_sample(guest, "vector_add")
+    assert counters(guest)["doorbells"] == 0
+
+
+def test_the_nodes_permissions_decide_who_may_use_which_gpu(guest, attach):
+    closed = attach(0, "--mode 600")
+    result = guest.run(as_user([APPS / "list_devices"]))
+    assert (result.returncode, result.stdout) == (1, "CUDA_ERROR_NO_DEVICE\n")
+    assert f"{closed} (Permission denied)" in result.stderr
+
+    shared = attach(1, f"--group {USER}")
+    assert guest.must(f"stat -c '%a %g' {closed} {shared}") == f"600 0\n660 {USER}\n"
+    assert guest.must(as_user([APPS / "list_devices"])) == f"0 {devices(guest)[1]['uuid']}\n"
+
+
+def test_a_container_needs_only_the_node_the_library_and_a_route(guest, node):
+    script = f"ls /dev /sys /run >&2; {shlex.quote(str(APPS / 'vector_add'))}"
+    container = [str(ROOT / "tests/vm/container"), str(USER), node, "/bin/sh", "-c", script]
+    result = guest.run(shlex.join(container))
+    assert output(result).startswith("vector_add: ok")
+    assert result.stderr.split() == ["/dev:", "null", "vgpu0", "/run:", "/sys:"]
+    assert counters(guest)["window_bytes"] > 0
+
+
+def test_a_killed_client_leaves_nothing_pinned(guest, node):
+    job = start_copying(guest)
+    guest.must(f"kill -KILL {job.said().split()[-1]}")
+    assert job.wait().returncode == 137
+    assert_all_released(guest)
+
+
+def test_unload_is_refused_while_in_use_and_detach_fails_the_program(guest, node):
+    job = start_copying(guest)
+    assert "in use" in guest.run("rmmod vgpu").stderr
+    guest.must(f"vgpuctl detach {node}")
+    assert_fails_naming_the_host(job, guest)
+
+
+@contextlib.contextmanager
+def unloaded(guest):
+    guest.must("rmmod vgpu")
+    try:
+        yield
+    finally:
+        guest.load_module()
+
+
+def test_unload_detaches_and_then_attach_says_what_is_missing(guest, node):
+    with unloaded(guest):
+        attach = f"vgpuctl attach --key {KEY} {guest.address}:0"
+        assert_refused(guest, attach, "module is not loaded", "insmod")
+
+
+def test_without_an_rdma_device_attach_refuses_rdma_and_chooses_tls(guest, attach):
+    guest.must("rdma link delete rxe0")
+    try:
+        command = f"vgpuctl attach --key {KEY} --link rdma {guest.address}:0"
+        assert_refused(guest, command, "no RDMA device", "--link tls")
+        attach(options="")
+        assert devices(guest)[0]["link"] == "tls"
+    finally:
+        guest.add_adapter()
+
+
+def test_with_an_rdma_device_attach_chooses_it_and_warns(guest, attach):
+    result = guest.run(f"vgpuctl attach --key {KEY} {guest.address}:0")
+    assert output(result) == "/dev/vgpu0\n"
+    assert "not encrypted" in result.stderr
+    assert "vgpuctl run" not in result.stderr
+    assert devices(guest)[0]["link"] == "rdma"
+
+
+def test_attach_refuses_a_wrong_key(guest):
+    guest.must("vgpuctl keygen /run/other.key")
+    assert_refused(guest, f"vgpuctl attach --key /run/other.key {guest.address}:0", "key")
+
+
+def test_attach_refuses_a_missing_gpu_and_makes_none_of_the_others(guest):
+    gpus = f"{guest.address}:0 {guest.address}:7"
+    assert_refused(guest, f"vgpuctl attach --key {KEY} {gpus}", "GPU", "7")
+
+
+def test_attach_refuses_a_user(guest):
+    guest.must(f"install -m 600 -o {USER} {KEY} /run/user.key")
+    command = as_user(["vgpuctl", "attach", "--key", "/run/user.key", f"{guest.address}:0"])
+    assert_refused(guest, command, "root")
+
+
+def test_a_kernel_warning_fails_the_run(guest):
+    with pytest.raises(RigError, match="kernel complained"):
+        guest.run("echo '<4>WARNING: planted by a test' >/dev/kmsg")
+
+
+def test_two_guests_compute_and_notice_a_cut_cable():
+    with contextlib.ExitStack() as stack:
+        ends = [stack.enter_context(end) for end in socket.socketpair()]
+        host = stack.enter_context(Guest("6.12", 1, ends[0]))
+        client = stack.enter_context(Guest("6.1", 2, ends[1]))
+        host.add_adapter()
+        host.start_daemon()
+        client.add_adapter()
+        client.load_module()
+        client.install_library()
+        client.must(f"umask 077; printf %s {shlex.quote(host.must(f'cat {KEY}'))} >{KEY}")
+        client.attach(f"{host.address}:0")
+
+        run_sample(client, "vector_add")
+        run_sample(client, "pipeline")
+        assert counters(client)["window_bytes"] > 0
+
+        job = start_copying(client)
+        host.must("tc qdisc add dev eth0 root pfifo limit 0")
+        assert_fails_naming_the_host(job, host)
+        ask = f"vgpuctl status --json --key {KEY} --gpu {host.address}:all"
+        wait_for(
+            lambda: not json.loads(host.must(ask))["hosts"][0]["clients"], "the worker to end", 60
+        )
+
+        host.must("tc qdisc delete dev eth0 root")
+        assert_all_released(client)
+        run_sample(client, "vector_add")
+
+
+def test_the_run_script_passes_on_arguments_output_and_status():
+    script = '"$0"; echo "$1" >&2; exit 3'
+    command = ["sh", "-c", script, APPS / "vector_add", "two  words"]
+    result = run(ROOT / "tests/vm/run", "--kernel", "6.1", "--", *command, timeout=900)
+    assert result.returncode == 3, result.stderr
+    assert result.stdout.startswith("vector_add: ok")
+    assert result.stderr.endswith("two  words\n")
