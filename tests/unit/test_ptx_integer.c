@@ -175,6 +175,7 @@ static s128 byte_distances(u64 a, u64 b)
 	  ((u128)a + b + (c >> 63)) >> 64) \
 	X(borrow64, "sub.cc.u64 xd, 0, xc; subc.cc.u64 xd, xa, xb; subc.u64 xd, 0, 0", 64, \
 	  ((s128)a - b - !!c) >> 64) \
+	X(no_borrow, "sub.cc.u32 rd, ra, rb; addc.u32 rd, 0, 0", 32, (u32)a >= (u32)b) \
 	X(mad_carry, "mad.lo.cc.u64 xd, xa, xb, xc; madc.hi.u64 xd, xa, xb, 0", 64, \
 	  ((u128)a * b + c) >> 64) \
 	X(lop3, "lop3.b32 rd, ra, rb, rc, 0x1a", 32, ((a & b) | c) ^ a) \

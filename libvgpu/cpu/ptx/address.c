@@ -5,23 +5,25 @@
 static const char *const space_names[] = { "generic", "global", "constant",
 					   "shared",  "local",	"parameter" };
 
-static struct ptx_view global_view(struct ptx_run *run, u64 address)
+static const struct ptx_view *global_view(struct ptx_run *run, u64 address)
 {
+	static const struct ptx_view nothing;
 	const struct ptx_launch *launch = run->launch;
 	struct ptx_range range;
 	struct ptx_view *view;
 
 	for (view = run->ranges; view < run->ranges + PTX_CACHED_RANGES; view++)
 		if (address - view->start < view->size)
-			return *view;
+			return view;
 	if (!launch->hooks->resolve(launch->context, address, &range))
-		return (struct ptx_view){ 0 };
+		return &nothing;
 	view = &run->ranges[run->next_range++ % PTX_CACHED_RANGES];
 	*view = (struct ptx_view){ range.start, range.size, range.host, 0, range.writable };
-	return *view;
+	return view;
 }
 
-static struct ptx_view find_view(struct ptx_warp *warp, enum ptx_space space, u64 address)
+static __always_inline struct ptx_view find_view(struct ptx_warp *warp, enum ptx_space space,
+						 u64 address)
 {
 	struct ptx_run *run = warp->run;
 	u64 start = 0;
@@ -41,7 +43,7 @@ static struct ptx_view find_view(struct ptx_warp *warp, enum ptx_space space, u6
 		return (struct ptx_view){ start, ALIGN_UP(run->launch->kernel->param_bytes, 16UL),
 					  run->params, 0, false };
 	default:
-		return global_view(run, address);
+		return *global_view(run, address);
 	}
 }
 
@@ -69,12 +71,17 @@ static u64 address_mask(const struct ptx_insn *insn)
 	return insn->space >= PTX_SHARED ? UINT32_MAX : UINT64_MAX;
 }
 
-u64 ptx_lane_address(struct ptx_warp *warp, const struct ptx_insn *insn, u32 lane)
+static inline u64 lane_address(struct ptx_warp *warp, const struct ptx_insn *insn, u32 lane)
 {
 	const void *bases = ptx_operand(warp, insn, insn->result_count);
 
 	return (ptx_get_lane(bases, insn->wide_address ? 8 : 4, lane) + displacement(warp, insn)) &
 	       address_mask(insn);
+}
+
+u64 ptx_lane_address(struct ptx_warp *warp, const struct ptx_insn *insn, u32 lane)
+{
+	return lane_address(warp, insn, lane);
 }
 
 /*
@@ -120,7 +127,7 @@ void ptx_translate(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask,
 		   bool write, char **host)
 {
 	const void *bases = ptx_operand(warp, insn, insn->result_count);
-	u64 first = ptx_lane_address(warp, insn, __builtin_ctz(mask));
+	u64 first = lane_address(warp, insn, __builtin_ctz(mask));
 	struct ptx_view view = find_view(warp, insn->space, first);
 	u32 strays;
 
@@ -137,7 +144,7 @@ void ptx_translate(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask,
 		strays = mask;
 
 	for_each_lane(lane, strays & mask) {
-		u64 address = ptx_lane_address(warp, insn, lane);
+		u64 address = lane_address(warp, insn, lane);
 
 		if (address & (size - 1))
 			ptx_fault(warp, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
@@ -145,4 +152,64 @@ void ptx_translate(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask,
 				  space_names[insn->space], address);
 		host[lane] = ptx_locate(warp, lane, insn->space, address, size, write);
 	}
+}
+
+static __always_inline bool is_regular(const void *bases, bool wide, u32 step)
+{
+	typedef u32 narrow_run __attribute__((vector_size(PTX_RUN_LANES * sizeof(u32))));
+	typedef u64 half_run __attribute__((vector_size(sizeof(narrow_run))));
+	const narrow_run steps = (narrow_run){ 0, 1, 2, 3, 4, 5, 6, 7 } * step;
+	const half_run wide_steps = { 0, step, 2ULL * step, 3ULL * step };
+	half_run differences = { 0 };
+
+	PTX_UNROLL
+	for (u32 lane = 0; lane < PTX_LANES; lane += PTX_RUN_LANES) {
+		const u32 *narrow = (const u32 *)bases + lane;
+		const u64 *longs = (const u64 *)bases + lane;
+
+		if (wide)
+			differences |= (((const half_run *)longs)[0] ^ (wide_steps + *longs)) |
+				       (((const half_run *)longs)[1] ^
+					(wide_steps + (*longs + 4ULL * step)));
+		else
+			differences |= (half_run)(*(const narrow_run *)narrow ^ (steps + *narrow));
+	}
+	return !(differences[0] | differences[1] | differences[2] | differences[3]);
+}
+
+static __always_inline int find_runs(struct ptx_warp *warp, const struct ptx_insn *insn, bool wide,
+				     u32 size, bool write, char **host)
+{
+	const void *bases = ptx_operand(warp, insn, insn->result_count);
+	u64 add = displacement(warp, insn), keep = address_mask(insn),
+	    first = ptx_get_lane(bases, wide ? 8 : 4, 0);
+	u64 step = ptx_get_lane(bases, wide ? 8 : 4, 1) - first, wrong = 0;
+	struct ptx_view view;
+
+	if ((step && step != size) || !is_regular(bases, wide, step))
+		return -1;
+	view = find_view(warp, insn->space, (first + add) & keep);
+	PTX_UNROLL
+	for (u32 i = 0; i < PTX_RUNS; i++) {
+		u64 address = (ptx_get_lane(bases, wide ? 8 : 4, i * PTX_RUN_LANES) + add) & keep;
+		u64 offset = address - view.start;
+
+		wrong |= offset | (view.size - size - (PTX_RUN_LANES - 1) * step - offset) |
+			 -(address & (size - 1));
+		host[i] = view.host + offset;
+	}
+	return (s64)wrong < 0 || view.lane_stride || (write && !view.writable) ? -1 : (int)step;
+}
+
+static PTX_VECTOR int find_any_runs(struct ptx_warp *warp, const struct ptx_insn *insn, u32 size,
+				    bool write, char **host)
+{
+	return insn->wide_address ? find_runs(warp, insn, true, size, write, host)
+				  : find_runs(warp, insn, false, size, write, host);
+}
+
+int ptx_find_runs(struct ptx_warp *warp, const struct ptx_insn *insn, u32 size, bool write,
+		  char **host)
+{
+	return find_any_runs(warp, insn, size, write, host);
 }

@@ -43,7 +43,7 @@ static void release_if_complete(struct ptx_warp *warp, int number)
 	struct ptx_block *block = warp->block;
 	struct ptx_barrier *barrier = &block->barriers[number];
 
-	if (!barrier->arrived || barrier->arrived < (barrier->expected ?: block->live_warps))
+	if (barrier->arrived < (barrier->expected ?: block->live_warps))
 		return;
 	for (u32 i = 0; i < warp->run->warp_count; i++)
 		if (block->warps[i].barrier == number)
@@ -55,7 +55,8 @@ static void release_if_complete(struct ptx_warp *warp, int number)
 void ptx_release_barriers(struct ptx_warp *warp)
 {
 	for (int number = 0; number < PTX_BARRIERS; number++)
-		release_if_complete(warp, number);
+		if (warp->block->barriers[number].arrived)
+			release_if_complete(warp, number);
 }
 
 static u32 first_value(const struct ptx_warp *warp, const struct ptx_path *path, unsigned int index)

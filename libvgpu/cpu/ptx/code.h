@@ -178,8 +178,9 @@ struct ptx_instance {
 #ifdef __clang__
 #define PTX_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define PTX_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
+#define PTX_INDEPENDENT _Pragma("GCC ivdep") PTX_UNROLL
 #endif
+#define PTX_UNROLL _Pragma("GCC unroll 4")
 
 #define for_all_lanes(lane) PTX_INDEPENDENT for (u32 lane = 0; (lane) < PTX_LANES; (lane)++)
 

@@ -42,14 +42,12 @@ static inline u32 multiply24(u32 a, u32 b, u32 how)
 
 PTX_OP(add32, u32, u32, a + b + c);
 PTX_OP(add64, u64, u64, a + b + c);
-PTX_OP(sub32, u32, u32, a - b - c);
-PTX_OP(sub64, u64, u64, a - b - c);
+PTX_OP(sub32, u32, u32, a - b);
+PTX_OP(sub64, u64, u64, a - b);
 PTX_OP(add_saturated, s32, s32, clamp32((s64)a + b));
 PTX_OP(sub_saturated, s32, s32, clamp32((s64)a - b));
 PTX_OP(add_carry32, u32, u32, ((u64)a + b + c) >> 32);
 PTX_OP(add_carry64, u32, u64, (a + b < a) | (a + b + c < c));
-PTX_OP(sub_borrow32, u32, u32, (a < b) | (a - b < c));
-PTX_OP(sub_borrow64, u32, u64, (a < b) | (a - b < c));
 PTX_OP(mad_low32, u32, u32, (a * b) + c);
 PTX_OP(mad_low64, u64, u64, (a * b) + c);
 PTX_OP(mad_high16, u32, u32, (a * b >> 16) + c);
@@ -85,21 +83,23 @@ ORDERED_OPS(64);
 
 enum carry {
 	CARRY_IN = 1,
-	CARRY_BORROWS = 2,
+	CARRY_SUBTRACTS = 2,
 };
 
-/* add.cc, addc, sub.cc, subc, mad.cc and madc. The row's function, if any, multiplies. */
+/*
+ * add.cc, addc, sub.cc, subc, mad.cc and madc. The row's function, if any, multiplies.
+ *
+ * A subtraction adds the complement, so the flag it leaves means "no borrow". The manual has it the
+ * other way round, but nvcc's 128-bit division reads it with addc and counts on this.
+ */
 static void decode_carrying(struct ptx_statement *statement)
 {
-	static ptx_compute_fn *const sums[2][2] = { { add32, add64 }, { sub32, sub64 } };
-	static ptx_compute_fn *const carries[2][2] = { { add_carry32, add_carry64 },
-						       { sub_borrow32, sub_borrow64 } };
 	const struct ptx_opcode *row = statement->opcode;
 	enum ptx_type type = ptx_take_type(statement, row->types);
 	unsigned int width = ptx_type_width(type), count = row->compute ? 4 : 3;
-	bool borrows = row->arg & CARRY_BORROWS;
+	bool subtracts = row->arg & CARRY_SUBTRACTS, wide = width == 8;
 	bool sets = !(row->arg & CARRY_IN) || ptx_has(statement, "cc");
-	u32 a, b, in = PTX_ZERO, out = PTX_NONE, flag = statement->parser->carry;
+	u32 a, b, in, out = PTX_NONE, flag = statement->parser->carry;
 
 	ptx_need_operands(statement, count, count);
 	a = ptx_source(statement, &statement->operands[1], type);
@@ -108,11 +108,14 @@ static void decode_carrying(struct ptx_statement *statement)
 		a = ptx_value(statement, row->compute, width, a, b, PTX_ZERO);
 		b = ptx_source(statement, &statement->operands[3], type);
 	}
-	if (row->arg & CARRY_IN)
-		in = ptx_extend(statement, flag, PTX_U32, width);
+	if (subtracts)
+		b = ptx_value(statement, wide ? sub64 : sub32, width,
+			      ptx_pool(statement->parser, NULL, UINT64_MAX, width), b, PTX_ZERO);
+	in = row->arg & CARRY_IN ? ptx_extend(statement, flag, PTX_U32, width)
+				 : ptx_pool(statement->parser, NULL, subtracts, width);
 	if (sets)
-		out = ptx_value(statement, carries[borrows][width == 8], 4, a, b, in);
-	ptx_compute(statement, sums[borrows][width == 8],
+		out = ptx_value(statement, wide ? add_carry64 : add_carry32, 4, a, b, in);
+	ptx_compute(statement, wide ? add64 : add32,
 		    ptx_result(statement, &statement->operands[0], type), a, b, in);
 	if (sets)
 		ptx_move(statement, flag, out);
@@ -213,8 +216,8 @@ static void decode_video(struct ptx_statement *statement)
 const struct ptx_opcode ptx_integer_opcodes[] = {
 	CARRYING("add.cc", PTX_INT32 | PTX_INT64, NULL, 0),
 	CARRYING("addc", PTX_INT32 | PTX_INT64, NULL, CARRY_IN),
-	CARRYING("sub.cc", PTX_INT32 | PTX_INT64, NULL, CARRY_BORROWS),
-	CARRYING("subc", PTX_INT32 | PTX_INT64, NULL, CARRY_BORROWS | CARRY_IN),
+	CARRYING("sub.cc", PTX_INT32 | PTX_INT64, NULL, CARRY_SUBTRACTS),
+	CARRYING("subc", PTX_INT32 | PTX_INT64, NULL, CARRY_SUBTRACTS | CARRY_IN),
 	CARRYING_MAD("mad.cc", 0),
 	CARRYING_MAD("madc", CARRY_IN),
 	PTX_PLAIN("add.sat", PTX_TYPE(S32), add_saturated, "ttt"),

@@ -25,6 +25,7 @@ struct fragment {
 	u32 rows;
 	u32 columns;
 	u32 registers;
+	bool sum;
 	bool opaque; /* wmma, whose layout is ours to choose */
 };
 
@@ -57,32 +58,51 @@ static u32 cell_count(const struct fragment *fragment)
  * In mma, four lanes share a row and eight such groups cover eight rows. Further registers of a
  * factor go down and then across; those of a sum go across first.
  */
-static void move_cells(struct ptx_warp *warp, const u32 *operands, const struct fragment *fragment,
-		       bool sum, union tile *tile, bool to_tile)
+static void move_documented(void *array, u32 index, const struct fragment *fragment,
+			    union tile *tile, bool to_tile)
 {
-	u32 cells = cell_count(fragment), width = ptx_type_width(fragment->type);
-	u32 per_row = cells / fragment->rows, bands = MAX(fragment->rows / 8, 1),
-	    per_lane = MAX(per_row / 4, 1);
+	u32 width = ptx_type_width(fragment->type), per_row = cell_count(fragment) / fragment->rows;
+	u32 bands = MAX(fragment->rows / 8, 1), step = fragment->sum ? MAX(per_row / 4, 1) : 1;
+	u32 first = fragment->sum ? index / step * 8 * per_row + index % step
+				  : index % bands * 8 * per_row + index / bands * 4;
+
+	for (u32 lane = 0; lane < PTX_LANES; lane++) {
+		u32 cell = first + lane / 4 * per_row + lane % 4 * step;
+
+		if (to_tile)
+			ptx_set_lane(tile, width, cell, ptx_get_lane(array, width, lane));
+		else
+			ptx_set_lane(array, width, lane, ptx_get_lane(tile, width, cell));
+	}
+}
+
+/* Element n of a lane is the same one in sums of f16 and of f32: programs convert between them. */
+static void move_half_sums(u16 *array, u16 *halves, bool to_tile)
+{
+	for (u32 i = 0; i < 2 * PTX_LANES; i++) {
+		u16 *element = &halves[i % 2 * PTX_LANES + i / 2];
+
+		*(to_tile ? element : &array[i]) = *(to_tile ? &array[i] : element);
+	}
+}
+
+/* In wmma, the registers hold the tile in order, and repeat it if they have room to spare. */
+static void move_cells(struct ptx_warp *warp, const u32 *operands, const struct fragment *fragment,
+		       union tile *tile, bool to_tile)
+{
+	u32 width = ptx_type_width(fragment->type), cells = cell_count(fragment);
 
 	for (u32 i = 0; i < fragment->registers; i++) {
 		void *array = ptx_array(warp, operands[i]);
-		u32 first = i, row_step = 4 * fragment->registers, step = fragment->registers;
+		void *part = tile->bytes + (i * PTX_LANES & (cells - 1)) * width;
+		void *to = to_tile ? part : array, *from = to_tile ? array : part;
 
-		if (!fragment->opaque) {
-			first = sum ? i / per_lane * 8 * per_row + i % per_lane
-				    : i % bands * 8 * per_row + i / bands * 4;
-			row_step = per_row;
-			step = sum ? per_lane : 1;
-		}
-		for (u32 lane = 0; lane < PTX_LANES; lane++) {
-			/* A fragment with more cells than its tile repeats it. */
-			u32 cell = (first + lane / 4 * row_step + lane % 4 * step) & (cells - 1);
-
-			if (to_tile)
-				ptx_set_lane(tile, width, cell, ptx_get_lane(array, width, lane));
-			else
-				ptx_set_lane(array, width, lane, ptx_get_lane(tile, width, cell));
-		}
+		if (!fragment->opaque)
+			move_documented(array, i, fragment, tile, to_tile);
+		else if (fragment->sum && fragment->type == PTX_F16)
+			move_half_sums(array, part, to_tile);
+		else
+			memcpy(to, from, PTX_LANES * width);
 	}
 }
 
@@ -101,7 +121,10 @@ static PTX_VECTOR void unpack(const union tile *tile, enum ptx_type type, u32 co
 	} else if (type == PTX_TF32) {
 		for (u32 i = 0; i < count; i++)
 			numbers->floats[i] = ptx_bit_cast(float, tile->words[i] & ~0x1fffU);
-	} else if (bits < 32) {
+	} else if (bits == 8) {
+		for (u32 i = 0; i < count; i++)
+			numbers->integers[i] = (s32)((tile->bytes[i] ^ sign) - sign);
+	} else if (bits < 8) {
 		for (u32 i = 0; i < count; i++) {
 			u32 field =
 				tile->bytes[i * bits / 8] >> (i * bits % 8) & ((1U << bits) - 1);
@@ -121,15 +144,21 @@ static PTX_VECTOR void multiply_floats(const float *a, const float *b, float *re
 	for (size_t column = 0; column < n; column++)
 		for (size_t i = 0; i < k; i++)
 			by_rows[i * n + column] = b[column * k + i];
-	for (size_t row = 0; row < m; row++) {
+	/* Four rows at a time, so that the additions do not wait for each other. */
+	for (size_t row = 0; row < m; row += 4) {
 		for (size_t column = 0; column < n; column += 8) {
 			typedef float eight
 				__attribute__((vector_size(8 * sizeof(float)), aligned(4)));
-			eight sum = *(eight *)&sums[row * n + column];
+			eight dots[4] = { 0 };
 
 			for (size_t i = 0; i < k; i++)
-				sum += a[row * k + i] * *(const eight *)&by_rows[i * n + column];
-			*(eight *)&sums[row * n + column] = sum;
+				PTX_UNROLL
+			for (size_t j = 0; j < 4; j++)
+				dots[j] += a[(row + j) * k + i] *
+					   *(const eight *)&by_rows[i * n + column];
+			PTX_UNROLL
+			for (size_t j = 0; j < 4; j++)
+				*(eight *)&sums[(row + j) * n + column] += dots[j];
 		}
 	}
 }
@@ -181,7 +210,7 @@ static bool multiply(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 	for (enum role role = A; role <= C; role++) {
 		const struct fragment *fragment = &product->fragments[role];
 
-		move_cells(warp, operands, fragment, role == C, &tile, true);
+		move_cells(warp, operands, fragment, &tile, true);
 		unpack(&tile, fragment->type, fragment->rows * fragment->columns, &in[role]);
 		operands += fragment->registers;
 	}
@@ -197,14 +226,14 @@ static bool multiply(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 			((u16 *)&tile)[i] = ptx_half_bits(in[C].floats[i], false, PTX_NEAREST);
 	else
 		memcpy(&tile, &in[C], m * n * ptx_type_bytes(result->type));
-	move_cells(warp, insn->operands, result, true, &tile, false);
+	move_cells(warp, insn->operands, result, &tile, false);
 	return false;
 }
 
 /* wmma.load and wmma.store. An access's offset and data share a field, so it has this instead. */
 #define TRANSFER(fragment, transposed)                                                             \
 	((fragment).type | (fragment).rows << 8 | (fragment).columns << 16 |                       \
-	 (u32)(transposed) << 31)
+	 (fragment).sum << 30 | (u32)(transposed) << 31)
 
 static void copy_line(char *to, size_t to_step, const char *from, size_t from_step, size_t size,
 		      size_t count)
@@ -220,8 +249,9 @@ static void copy_line(char *to, size_t to_step, const char *from, size_t from_st
 static bool transfer(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
 {
 	bool store = !insn->result_count, transposed = insn->arg >> 31;
-	struct fragment fragment = { (u8)insn->arg, (u8)(insn->arg >> 8), (u8)(insn->arg >> 16),
-				     insn->operand_count - 2, true };
+	struct fragment fragment = { (u8)insn->arg,	    (u8)(insn->arg >> 8),
+				     (u8)(insn->arg >> 16), insn->operand_count - 2,
+				     insn->arg >> 30 & 1,   true };
 	u32 bits = ptx_type_bits(fragment.type), size = bits / 8,
 	    row_bytes = fragment.columns * bits / 8;
 	u32 lines = transposed ? fragment.columns : fragment.rows;
@@ -235,7 +265,7 @@ static bool transfer(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 		ptx_fault(warp, 0, CUDA_ERROR_MISALIGNED_ADDRESS,
 			  "misaligned matrix at %#lx with a stride of %lu bytes", address, stride);
 	if (store)
-		move_cells(warp, insn->operands + 2, &fragment, false, &tile, true);
+		move_cells(warp, insn->operands + 2, &fragment, &tile, true);
 	for (u32 line = 0; line < lines; line++, address += stride) {
 		char *memory = ptx_locate(warp, 0, insn->space, address, line_bytes, store);
 		char *held = (char *)tile.bytes + line * (transposed ? size : row_bytes);
@@ -248,7 +278,7 @@ static bool transfer(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 			copy_line(held, row_bytes, memory, size, size, fragment.rows);
 	}
 	if (!store)
-		move_cells(warp, insn->operands, &fragment, false, &tile, false);
+		move_cells(warp, insn->operands, &fragment, &tile, false);
 	return false;
 }
 
@@ -318,8 +348,10 @@ static struct shape take_shape(struct ptx_statement *statement)
 static struct fragment describe(struct ptx_statement *statement, struct shape shape, enum role role,
 				enum ptx_type type, bool opaque)
 {
-	struct fragment fragment = { type, role == B ? shape.n : shape.m,
-				     role <= B ? shape.k : shape.n, 0, opaque };
+	struct fragment fragment = {
+		type,  role == B ? shape.n : shape.m, role <= B ? shape.k : shape.n, 0, role >= C,
+		opaque
+	};
 	u32 cells = cell_count(&fragment);
 
 	if (cells < PTX_LANES || cells * ptx_type_width(type) > sizeof(union tile) ||

@@ -55,12 +55,58 @@ LOAD(load_u8, u32, u8)
 LOAD(load_s8, s32, s8)
 LOAD(load_u16, u32, u16)
 LOAD(load_s16, s32, s16)
-LOAD(load32, u32, u32)
-LOAD(load64, u64, u64)
+LOAD(gather32, u32, u32)
+LOAD(gather64, u64, u64)
 STORE(store8, u32, u8)
 STORE(store16, u32, u16)
-STORE(store32, u32, u32)
-STORE(store64, u64, u64)
+STORE(scatter32, u32, u32)
+STORE(scatter64, u64, u64)
+
+/* Vector moves where the addresses allow them. */
+#define IN_RUNS(bits)                                                                              \
+	typedef u##bits piece##bits __attribute__((vector_size(32), aligned(1)));                  \
+                                                                                                   \
+	static PTX_VECTOR bool load##bits(struct ptx_warp *warp, const struct ptx_insn *insn,      \
+					  u32 mask)                                                \
+	{                                                                                          \
+		const u32 size = sizeof(u##bits),                                                  \
+			  pieces = PTX_RUN_LANES * size / sizeof(piece##bits);                     \
+		char *host[PTX_RUNS];                                                              \
+		int step = mask == PTX_ALL_LANES                                                   \
+				   ? ptx_find_runs(warp, insn, size * insn->result_count, false,   \
+						   host)                                           \
+				   : -1;                                                           \
+                                                                                                   \
+		if (step && step != (int)size)                                                     \
+			return gather##bits(warp, insn, mask);                                     \
+		for (size_t i = 0; i < insn->result_count; i++) {                                  \
+			piece##bits *to = ptx_operand(warp, insn, i);                              \
+                                                                                                   \
+			PTX_UNROLL for (u32 n = 0; n < PTX_RUNS * pieces; n++) to[n] =             \
+				step ? ((piece##bits *)host[n / pieces])[n % pieces]               \
+				     : (piece##bits){ 0 } + ELEMENT(u##bits, n / pieces);          \
+		}                                                                                  \
+		return false;                                                                      \
+	}                                                                                          \
+                                                                                                   \
+	static PTX_VECTOR bool store##bits(struct ptx_warp *warp, const struct ptx_insn *insn,     \
+					   u32 mask)                                               \
+	{                                                                                          \
+		const u32 size = sizeof(u##bits),                                                  \
+			  pieces = PTX_RUN_LANES * size / sizeof(piece##bits);                     \
+		const piece##bits *from = ptx_operand(warp, insn, 1);                              \
+		char *host[PTX_RUNS];                                                              \
+                                                                                                   \
+		if (mask != PTX_ALL_LANES || insn->operand_count > 2 ||                            \
+		    ptx_find_runs(warp, insn, size, true, host) <= 0)                              \
+			return scatter##bits(warp, insn, mask);                                    \
+		PTX_UNROLL for (u32 n = 0; n < PTX_RUNS * pieces;                                  \
+				n++)((piece##bits *)host[n / pieces])[n % pieces] = from[n];       \
+		return false;                                                                      \
+	}
+
+IN_RUNS(32)
+IN_RUNS(64)
 
 /* A kernel parameter at a known place is the same in every lane. */
 static bool load_param(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)

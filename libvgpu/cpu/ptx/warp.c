@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The interpreter's loop, and the choice of which lanes of a warp run next. */
 #include <fenv.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include "warp.h"
 
@@ -98,17 +101,28 @@ static void end_turn(struct ptx_warp *warp)
 	warp->turn_over = true;
 }
 
-static void compute_some(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
+static void set_rounding(enum ptx_rounding rounding)
 {
 	static const int modes[] = { FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD };
+
+#ifdef __x86_64__
+	/* Much faster than fesetround(), which also sets up the x87 unit that nothing here uses. */
+	_mm_setcsr(_MM_MASK_MASK | _MM_EXCEPT_MASK | modes[rounding] << 3);
+#else
+	fesetround(modes[rounding]);
+#endif
+}
+
+static void compute_some(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
+{
 	union ptx_array values;
 
 	if (insn->rounding)
-		fesetround(modes[insn->rounding]);
+		set_rounding(insn->rounding);
 	insn->compute(&values, ptx_operand(warp, insn, 1), ptx_operand(warp, insn, 2),
 		      ptx_operand(warp, insn, 3), insn, mask);
 	if (insn->rounding)
-		fesetround(FE_TONEAREST);
+		set_rounding(PTX_NEAREST);
 	ptx_blend(ptx_operand(warp, insn, 0), &values, insn->width, mask);
 }
 

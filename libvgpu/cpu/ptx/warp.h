@@ -12,6 +12,8 @@
 
 #define PTX_BARRIERS 16
 #define PTX_CACHED_RANGES 8
+#define PTX_RUN_LANES 8
+#define PTX_RUNS (PTX_LANES / PTX_RUN_LANES)
 
 /* One call of a function, by the lanes that made it together. */
 struct ptx_frame {
@@ -140,6 +142,13 @@ u64 ptx_lane_address(struct ptx_warp *warp, const struct ptx_insn *insn, u32 lan
 /* The accesses of @insn, each of @size bytes and aligned to that. */
 void ptx_translate(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask, size_t size,
 		   bool write, char **host);
+/*
+ * The common case for a whole warp: each run of eight lanes shares an address or has consecutive
+ * ones. Returns the step, 0 or @size, with the start of each run in @host; or -1 for
+ * ptx_translate() to decide.
+ */
+int ptx_find_runs(struct ptx_warp *warp, const struct ptx_insn *insn, u32 size, bool write,
+		  char **host);
 
 static inline struct ptx_frame *ptx_frame(const struct ptx_warp *warp)
 {
