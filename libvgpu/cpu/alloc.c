@@ -25,14 +25,6 @@ static struct cpu_memory *find_start(uint64_t address)
 	return memory && memory->start == address && !memory->internal ? memory : NULL;
 }
 
-static CUresult finish_and_free(struct cpu_memory *memory)
-{
-	CUresult result = cpu_context_finish(memory->object.context);
-
-	cpu_close(memory);
-	return result;
-}
-
 CALL(cuMemGetInfo_v2, NEEDS_CONTEXT, size_t *available, size_t *total)
 {
 	SET_IF_WANTED(available, cpu_settings.memory - cpu_thread.context->device->memory_used);
@@ -75,7 +67,7 @@ CALL(cuMemFree_v2, NEEDS_NO_CAPTURE, CUdeviceptr address)
 	if (!memory)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (memory->kind == CPU_MEMORY_DEVICE || memory->kind == CPU_MEMORY_MANAGED)
-		return finish_and_free(memory);
+		return cpu_finish_and_close(memory);
 	return cpu_pool_free(memory, NULL);
 }
 
@@ -106,7 +98,7 @@ CALL(cuMemFreeHost, NEEDS_NO_CAPTURE, void *pointer)
 		return CUDA_SUCCESS;
 	if (!memory || memory->kind != CPU_MEMORY_PINNED)
 		return CUDA_ERROR_INVALID_VALUE;
-	return finish_and_free(memory);
+	return cpu_finish_and_close(memory);
 }
 
 static bool is_mapped(uintptr_t start, size_t size)
@@ -142,7 +134,7 @@ CALL(cuMemHostUnregister, NEEDS_NO_CAPTURE, void *pointer)
 		return pointer ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE;
 	if (memory->kind != CPU_MEMORY_REGISTERED || memory->host != pointer)
 		return CUDA_ERROR_INVALID_VALUE;
-	return finish_and_free(memory);
+	return cpu_finish_and_close(memory);
 }
 
 CALL(cuMemHostGetDevicePointer_v2, NEEDS_CONTEXT, CUdeviceptr *address, void *pointer,

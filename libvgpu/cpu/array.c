@@ -140,21 +140,13 @@ CALL(cuArrayGetDescriptor_v2, NEEDS_INIT, CUDA_ARRAY_DESCRIPTOR *shape, CUarray 
 	return CUDA_SUCCESS;
 }
 
-static CUresult finish_and_close(struct cpu_object *object)
-{
-	CUresult result = cpu_context_finish(object->context);
-
-	cpu_close(object);
-	return result;
-}
-
 CALL(cuArrayDestroy, NEEDS_NO_CAPTURE, CUarray handle)
 {
 	struct cpu_array *array = cpu_lookup(&cpu_array_class, handle);
 
 	if (!array)
 		return CUDA_ERROR_INVALID_HANDLE;
-	return array->is_level ? CUDA_ERROR_INVALID_VALUE : finish_and_close(&array->object);
+	return array->is_level ? CUDA_ERROR_INVALID_VALUE : cpu_finish_and_close(array);
 }
 
 /* Returns false if the level is already the smallest. */
@@ -214,5 +206,5 @@ CALL(cuMipmappedArrayDestroy, NEEDS_NO_CAPTURE, CUmipmappedArray handle)
 {
 	struct cpu_object *mipmap = cpu_lookup(&cpu_mipmap_class, handle);
 
-	return mipmap ? finish_and_close(mipmap) : CUDA_ERROR_INVALID_HANDLE;
+	return mipmap ? cpu_finish_and_close(mipmap) : CUDA_ERROR_INVALID_HANDLE;
 }

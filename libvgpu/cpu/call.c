@@ -4,6 +4,9 @@
 
 #include "cpu/graph.h"
 
+#define MIN_POLL_NS (5 * NSEC_PER_USEC)
+#define MAX_POLL_NS (2 * NSEC_PER_MSEC)
+
 __thread struct cpu_thread cpu_thread;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,6 +36,11 @@ void cpu_sleep(uint64_t ns)
 	cpu_unlock();
 	nanosleep(&time, NULL);
 	cpu_lock();
+}
+
+void cpu_poll_pause(uint64_t start_ns)
+{
+	cpu_sleep(MIN(MIN_POLL_NS + (vgpu_now_ns() - start_ns) / 8, MAX_POLL_NS));
 }
 
 CUresult cpu_start_thread(const char *name, void *(*run)(void *), void *argument)
@@ -119,7 +127,7 @@ static CUresult check_needs(enum cpu_needs needs)
 	return CUDA_SUCCESS;
 }
 
-CUresult cpu_enter(enum cpu_needs needs, bool per_thread_default)
+CUresult cpu_enter(const char *call, enum cpu_needs needs, bool per_thread_default)
 {
 	CUresult result;
 
@@ -130,12 +138,14 @@ CUresult cpu_enter(enum cpu_needs needs, bool per_thread_default)
 	cpu_thread.per_thread_default = per_thread_default;
 	cpu_lock();
 	result = check_needs(needs);
-	return result ? cpu_leave(result) : CUDA_SUCCESS;
+	return result ? cpu_leave(call, result) : CUDA_SUCCESS;
 }
 
-CUresult cpu_leave(CUresult result)
+CUresult cpu_leave(const char *call, CUresult result)
 {
 	cpu_drop_holds();
+	if (result && result != CUDA_ERROR_NOT_READY)
+		cpu_journal_failure(call, result);
 	if (cpu_thread.queue)
 		cpu_queue_wait_for_room(cpu_thread.queue);
 	cpu_thread.queue = NULL;

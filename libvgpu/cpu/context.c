@@ -11,18 +11,25 @@ static void free_context(void *object)
 
 	cpu_output_flush(context);
 	cpu_heap_destroy(context->heap);
+	free(context->coredump);
 	cpu_list_clear(&context->peers);
 }
 
 static const struct cpu_class context_class = { .free = free_context };
 
-static struct cpu_context *create(struct cpu_device *device, unsigned int flags)
+uint64_t cpu_context_next_id(void)
 {
 	static uint64_t last_id;
+
+	return ++last_id;
+}
+
+static struct cpu_context *create(struct cpu_device *device, unsigned int flags)
+{
 	struct cpu_context *context = cpu_create(&context_class, sizeof(*context), NULL);
 
 	context->device = device;
-	context->id = ++last_id;
+	context->id = cpu_context_next_id();
 	context->flags = flags;
 	context->limits[CU_LIMIT_STACK_SIZE] = KIB;
 	context->limits[CU_LIMIT_PRINTF_FIFO_SIZE] = 8 * MIB;
@@ -56,10 +63,9 @@ void cpu_context_fail(struct cpu_context *context, CUresult error)
 }
 
 /* The runtime's destructors call the driver, so this call steps outside for them. */
-static void tell_runtimes(const struct cpu_context *context)
+void cpu_context_ends(CUcontext handle)
 {
 	struct cpu_list holds = cpu_thread.holds;
-	CUcontext handle = context->object.handle;
 
 	cpu_thread.holds = (struct cpu_list){ 0 };
 	cpu_unlock();
@@ -75,7 +81,7 @@ static void end(struct cpu_context *context)
 	struct cpu_device *device = context->device;
 
 	cpu_hold(context);
-	tell_runtimes(context);
+	cpu_context_ends(context->object.handle);
 	if (!context->object.handle)
 		return;
 	context->active = false;
@@ -96,10 +102,18 @@ static CUcontext current_handle(void)
 	return stack->count ? stack->items[stack->count - 1] : NULL;
 }
 
+struct cpu_green *cpu_green_find(CUcontext handle)
+{
+	return cpu_lookup(&cpu_green_class, handle ?: current_handle());
+}
+
 /* Accepts a context that has failed, and a primary one that is not active. */
 static CUresult find(struct cpu_context **context, CUcontext handle)
 {
-	*context = cpu_lookup(&context_class, handle ?: current_handle());
+	const struct cpu_green *green = cpu_green_find(handle);
+
+	*context = green ? green->object.context
+			 : cpu_lookup(&context_class, handle ?: current_handle());
 	if (*context)
 		return CUDA_SUCCESS;
 	return !handle && current_handle() ? CUDA_ERROR_CONTEXT_IS_DESTROYED
@@ -123,9 +137,27 @@ CUresult vgpu_driver_primary_context(CUcontext *context, CUdevice ordinal)
 {
 	struct cpu_device *device;
 
-	TRY(cpu_enter(NEEDS_INIT, false));
-	return cpu_leave(cpu_device_get(&device, ordinal)
-				 ?: ANSWER(context, device->primary->object.handle));
+	TRY(cpu_enter(__func__, NEEDS_INIT, false));
+	return cpu_leave(__func__, cpu_device_get(&device, ordinal)
+					   ?: ANSWER(context, device->primary->object.handle));
+}
+
+struct cpu_context *cpu_primary_context_retain(struct cpu_device *device)
+{
+	if (!device->primary->active)
+		activate(device->primary);
+	device->primary_users++;
+	return device->primary;
+}
+
+/* The runtime releases as the process exits, so this must not wait for a kernel. */
+CUresult cpu_primary_context_release(struct cpu_device *device)
+{
+	if (!device->primary_users)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (!--device->primary_users)
+		end(device->primary);
+	return CUDA_SUCCESS;
 }
 
 CALL(cuDevicePrimaryCtxRetain, NEEDS_INIT, CUcontext *handle, CUdevice ordinal)
@@ -133,24 +165,15 @@ CALL(cuDevicePrimaryCtxRetain, NEEDS_INIT, CUcontext *handle, CUdevice ordinal)
 	struct cpu_device *device;
 
 	TRY(cpu_device_get(&device, ordinal));
-	TRY(ANSWER(handle, device->primary->object.handle));
-	if (!device->primary->active)
-		activate(device->primary);
-	device->primary_users++;
-	return CUDA_SUCCESS;
+	return ANSWER(handle, cpu_primary_context_retain(device)->object.handle);
 }
 
-/* The runtime calls this as the process exits, so it must not wait for a kernel. */
 CALL(cuDevicePrimaryCtxRelease_v2, NEEDS_INIT, CUdevice ordinal)
 {
 	struct cpu_device *device;
 
 	TRY(cpu_device_get(&device, ordinal));
-	if (!device->primary_users)
-		return CUDA_ERROR_INVALID_CONTEXT;
-	if (!--device->primary_users)
-		end(device->primary);
-	return CUDA_SUCCESS;
+	return cpu_primary_context_release(device);
 }
 
 CALL(cuDevicePrimaryCtxReset_v2, NEEDS_INIT, CUdevice ordinal)
@@ -233,6 +256,25 @@ CALL(cuCtxDestroy_v2, NEEDS_INIT, CUcontext handle)
 	return CUDA_SUCCESS;
 }
 
+CALL(cuCtxAttach, NEEDS_CONTEXT, CUcontext *handle, unsigned int flags)
+{
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	TRY(ANSWER(handle, current_handle()));
+	cpu_thread.context->attachments++;
+	return CUDA_SUCCESS;
+}
+
+CALL(cuCtxDetach, NEEDS_CONTEXT, CUcontext handle)
+{
+	if (handle != current_handle())
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (!cpu_thread.context->attachments)
+		return call_cuCtxDestroy_v2(handle);
+	cpu_thread.context->attachments--;
+	return CUDA_SUCCESS;
+}
+
 CALL(cuCtxPushCurrent_v2, NEEDS_INIT, CUcontext handle)
 {
 	struct cpu_context *context;
@@ -287,10 +329,11 @@ CALL(cuCtxGetDevice, NEEDS_INIT, CUdevice *ordinal)
 
 CALL(cuCtxGetId, NEEDS_INIT, CUcontext handle, unsigned long long *id)
 {
+	const struct cpu_green *green = cpu_green_find(handle);
 	struct cpu_context *context;
 
 	TRY(find(&context, handle));
-	return ANSWER(id, context->id);
+	return ANSWER(id, green ? green->id : context->id);
 }
 
 CALL(cuCtxGetApiVersion, NEEDS_INIT, CUcontext handle, unsigned int *version)
@@ -318,13 +361,14 @@ CALL(cuCtxSetFlags, NEEDS_CONTEXT, unsigned int flags)
 
 CALL(cuCtxSynchronize_v2, NEEDS_INIT, CUcontext handle)
 {
+	const struct cpu_green *green = cpu_green_find(handle);
 	struct cpu_context *context;
 
 	TRY(find(&context, handle));
 	if (!context->active)
 		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	TRY(cpu_capture_check_context(context));
-	return cpu_context_finish(context);
+	return cpu_scope_finish(context, green ? &green->scope : &context->all_streams);
 }
 
 CALL(cuCtxSynchronize, NEEDS_INIT, void)

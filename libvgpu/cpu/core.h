@@ -123,13 +123,16 @@ void cpu_lock(void);
 void cpu_unlock(void);
 void cpu_wait(pthread_cond_t *condition);
 void cpu_sleep(uint64_t ns);
+/* A pause in polling, which grows with the time since @start_ns to stay near idle. */
+void cpu_poll_pause(uint64_t start_ns);
 /* The thread is detached, and takes none of the application's signals. */
 CUresult cpu_start_thread(const char *name, void *(*run)(void *), void *argument);
 
 /* For the generated exports. cpu_leave() follows every cpu_enter() that succeeded. */
-CUresult cpu_enter(enum cpu_needs needs, bool per_thread_default);
-CUresult cpu_leave(CUresult result);
+CUresult cpu_enter(const char *call, enum cpu_needs needs, bool per_thread_default);
+CUresult cpu_leave(const char *call, CUresult result);
 CUresult cpu_unsupported(const char *name, _Atomic bool *logged);
 CUresult cpu_check_initialized(void);
+void cpu_journal_failure(const char *call, CUresult result);
 
 #endif

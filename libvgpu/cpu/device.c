@@ -55,6 +55,7 @@ static const int fixed_attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 	[CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
 	[CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
 	[CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
+	[CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED] = 1,
 	[CU_DEVICE_ATTRIBUTE_CAN_TEX2D_GATHER] = 1,
 
 	[CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = CPU_ALLOCATION_ALIGNMENT,
@@ -121,8 +122,7 @@ int cpu_device_attribute(const struct cpu_device *device, CUdevice_attribute att
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
 		return cpu_settings.sm % 10;
 	case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-		/* Libraries choose their kernels for GPUs of a plausible size. */
-		return cpu_settings.dry_run ? 108 : cpu_settings.cores;
+		return cpu_settings.multiprocessors;
 	case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
 		return cpu_multiprocessor_shared_bytes();
 	case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
@@ -329,4 +329,59 @@ CALL(cuDeviceGetP2PAttribute, NEEDS_INIT, int *value, CUdevice_P2PAttribute attr
 	default:
 		return CUDA_ERROR_INVALID_VALUE;
 	}
+}
+
+/* Kernels use the host's own atomic instructions, so every operation is atomic for both. */
+CALL(cuDeviceGetHostAtomicCapabilities, NEEDS_INIT, unsigned int *capabilities,
+     const CUatomicOperation *operations, unsigned int count, CUdevice ordinal)
+{
+	struct cpu_device *device;
+
+	TRY(cpu_device_get(&device, ordinal));
+	if (!capabilities || !operations || !count)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (unsigned int i = 0; i < count; i++) {
+		if (operations[i] >= CU_ATOMIC_OPERATION_MAX)
+			return CUDA_ERROR_INVALID_VALUE;
+		capabilities[i] = CU_ATOMIC_CAPABILITY_SIGNED | CU_ATOMIC_CAPABILITY_UNSIGNED |
+				  CU_ATOMIC_CAPABILITY_REDUCTION | CU_ATOMIC_CAPABILITY_SCALAR_32 |
+				  CU_ATOMIC_CAPABILITY_SCALAR_64;
+	}
+	return CUDA_SUCCESS;
+}
+
+CALL(cuDeviceGetP2PAtomicCapabilities, NEEDS_INIT, unsigned int *capabilities,
+     const CUatomicOperation *operations, unsigned int count, CUdevice source, CUdevice destination)
+{
+	int native;
+
+	TRY(call_cuDeviceGetP2PAttribute(&native, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+					 source, destination));
+	return call_cuDeviceGetHostAtomicCapabilities(capabilities, operations, count, source);
+}
+
+/* The only notification is of a memory budget that shrinks, and this device's never does. */
+static const struct cpu_class notification_class;
+
+CALL(cuDeviceRegisterAsyncNotification, NEEDS_INIT, CUdevice ordinal, CUasyncCallback function,
+     void *data, CUasyncCallbackHandle *handle)
+{
+	struct cpu_device *device;
+
+	TRY(cpu_device_get(&device, ordinal));
+	if (!function)
+		return CUDA_ERROR_INVALID_VALUE;
+	return ANSWER(handle, cpu_publish(cpu_create(&notification_class, sizeof(struct cpu_object),
+						     NULL)));
+}
+
+CALL(cuDeviceUnregisterAsyncNotification, NEEDS_INIT, CUdevice ordinal,
+     CUasyncCallbackHandle handle)
+{
+	struct cpu_object *notification = cpu_lookup(&notification_class, handle);
+	struct cpu_device *device;
+
+	TRY(cpu_device_get(&device, ordinal));
+	cpu_close(notification);
+	return notification ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -24,6 +24,7 @@
 struct cpu_settings {
 	unsigned int queue_count;
 	unsigned int cores;
+	unsigned int multiprocessors;
 	unsigned int sm; /* 80 for compute capability 8.0 */
 	size_t memory;
 	bool dry_run;
@@ -42,12 +43,25 @@ struct cpu_device {
 	unsigned int primary_users;
 };
 
+/* A point in a queue. The zeroed fence has always passed. */
+struct cpu_fence {
+	struct cpu_queue *queue;
+	uint64_t position;
+};
+
+/* What is known of a set of streams. */
+struct cpu_scope {
+	uint64_t last[CPU_MAX_QUEUES]; /* their last entry in each queue */
+	struct cpu_fence barrier;      /* what their new work waits for */
+};
+
 struct cpu_context {
 	struct cpu_object object;
 	struct cpu_device *device;
 	uint64_t id;
 	bool active; /* a primary context is not, until retained */
 	unsigned int flags;
+	unsigned int attachments;
 	CUfunc_cache cache_config;
 	size_t limits[CU_LIMIT_MAX];
 	struct cpu_list peers; /* ids of the contexts whose memory it may use */
@@ -56,13 +70,23 @@ struct cpu_context {
 	atomic_bool stopped; /* set with @error, for running kernels */
 
 	CUstream legacy_stream;
-	/* Per queue, the last entry of any of its streams, and of its blocking streams. */
-	uint64_t all_work[CPU_MAX_QUEUES];
-	uint64_t blocking_work[CPU_MAX_QUEUES];
+	struct cpu_scope all_streams, blocking_streams;
 
 	struct cpu_output *output;
 	struct cpu_heap *heap;
+	struct cpu_coredump *coredump;
 };
+
+/* Its handle is also a CUcontext, which stands for the primary context. */
+struct cpu_green {
+	struct cpu_object object;
+	uint64_t id;
+	unsigned int multiprocessors;
+	struct cpu_scope scope;
+	struct cpu_list streams; /* handles */
+};
+
+extern const struct cpu_class cpu_green_class;
 
 extern struct cpu_settings cpu_settings;
 extern struct cpu_device cpu_devices[CPU_MAX_DEVICES];
@@ -84,6 +108,13 @@ int cpu_multiprocessor_shared_bytes(void);
 CUresult cpu_location_get(struct cpu_device **device, const CUmemLocation *location);
 
 void cpu_primary_context_create(struct cpu_device *device);
+struct cpu_context *cpu_primary_context_retain(struct cpu_device *device);
+CUresult cpu_primary_context_release(struct cpu_device *device);
+uint64_t cpu_context_next_id(void);
+/* Lets runtimes drop what they keep under @handle. Drops the lock. */
+void cpu_context_ends(CUcontext handle);
+/* The green context that @handle, or else the current one, was converted from; or NULL. */
+struct cpu_green *cpu_green_find(CUcontext handle);
 /* A NULL @handle is the current context. Fails with the context's sticky error too. */
 CUresult cpu_context_get(struct cpu_context **context, CUcontext handle);
 void cpu_context_fail(struct cpu_context *context, CUresult error);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
-#include "cpu/graph.h"
+#include <sys/mman.h>
 
+#include "cpu/graph.h"
+#include "cpu/ipc.h"
+
+/* A record of an event, or a wait for a record that another process may have made. */
 struct record {
 	struct cpu_work work;
 	struct cpu_event *event;
@@ -9,7 +13,12 @@ struct record {
 
 static void free_event(void *object)
 {
-	cpu_list_clear(&((struct cpu_event *)object)->frontier);
+	struct cpu_event *event = object;
+
+	cpu_list_clear(&event->frontier);
+	if (event->counts)
+		munmap(event->counts, sizeof(*event->counts));
+	cpu_share_destroy(event->share);
 }
 
 const struct cpu_class cpu_event_class = { .free = free_event };
@@ -28,6 +37,8 @@ CALL(cuEventCreate, NEEDS_CONTEXT, CUevent *handle, unsigned int flags)
 	    ((flags & CU_EVENT_INTERPROCESS) && !(flags & CU_EVENT_DISABLE_TIMING)))
 		return CUDA_ERROR_INVALID_VALUE;
 	event->flags = flags;
+	if (flags & CU_EVENT_INTERPROCESS)
+		TRY(cpu_event_share(event));
 	return ANSWER(handle, cpu_publish(event));
 }
 
@@ -40,11 +51,31 @@ CALL(cuEventDestroy_v2, NEEDS_INIT, CUevent handle)
 	return CUDA_SUCCESS;
 }
 
+static struct record *create_record(struct cpu_event *event, cpu_work_function run)
+{
+	struct record *record =
+		cpu_work_create(sizeof(*record), NULL, CU_GRAPH_NODE_TYPE_EMPTY, run);
+
+	record->event = event;
+	cpu_use(record, event);
+	return record;
+}
+
+static void raise_to(_Atomic uint64_t *counter, uint64_t value)
+{
+	uint64_t seen = *counter;
+
+	while (seen < value && !atomic_compare_exchange_weak(counter, &seen, value))
+		;
+}
+
 static CUresult run_record(struct cpu_work *work, struct cpu_context *context)
 {
 	const struct record *record = (struct record *)work;
 
-	if (record->number == record->event->records)
+	if (record->event->counts)
+		raise_to(&record->event->counts->completed, record->number);
+	else if (record->number == record->event->records)
 		record->event->time_ns = vgpu_now_ns();
 	return CUDA_SUCCESS;
 }
@@ -55,14 +86,43 @@ CUresult cpu_event_record(struct cpu_event *event, struct cpu_stream *stream)
 
 	if (stream->capture)
 		return cpu_capture_record(stream, event);
-	record = cpu_work_create(sizeof(*record), NULL, CU_GRAPH_NODE_TYPE_EMPTY, run_record);
-	record->event = event;
-	cpu_use(record, event);
+	record = create_record(event, run_record);
+	/* Another process must not wait for ever because of a fault in this one. */
+	record->work.survives_errors = true;
 	TRY(cpu_stream_submit(stream, &record->work));
-	record->number = ++event->records;
+	event->records++;
+	record->number = event->counts ? ++event->counts->recorded : event->records;
 	event->fence = stream->tail;
 	event->capture_id = 0;
 	return CUDA_SUCCESS;
+}
+
+static CUresult wait_for_count(const struct cpu_event *event, uint64_t number,
+			       const struct cpu_context *context)
+{
+	uint64_t start = vgpu_now_ns();
+
+	while (event->counts->completed < number && !context->error)
+		cpu_poll_pause(start);
+	return context->error;
+}
+
+static CUresult run_shared_wait(struct cpu_work *work, struct cpu_context *context)
+{
+	const struct record *record = (struct record *)work;
+
+	return wait_for_count(record->event, record->number, context);
+}
+
+CUresult cpu_event_wait(struct cpu_event *event, struct cpu_stream *stream)
+{
+	struct record *record;
+
+	if (!event->counts)
+		return cpu_stream_push(stream, event->fence, NULL);
+	record = create_record(event, run_shared_wait);
+	record->number = event->counts->recorded;
+	return cpu_stream_submit(stream, &record->work);
 }
 
 /* It has nothing to run: the launch of its graph records or waits. */
@@ -120,7 +180,7 @@ CALL(cuStreamWaitEvent, NEEDS_INIT, CUstream stream_handle, CUevent handle, unsi
 		return capture_external(stream, CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle);
 	if (stream->capture || event->capture_id)
 		return cpu_capture_wait(stream, event);
-	return cpu_stream_push(stream, event->fence, NULL);
+	return cpu_event_wait(event, stream);
 }
 
 static CUresult get_for_waiting(struct cpu_event **event, CUevent handle)
@@ -135,7 +195,8 @@ CALL(cuEventQuery, NEEDS_INIT, CUevent handle)
 	struct cpu_event *event;
 
 	TRY(get_for_waiting(&event, handle));
-	if (!cpu_fence_passed(event->fence))
+	if (event->counts ? event->counts->completed < event->counts->recorded
+			  : !cpu_fence_passed(event->fence))
 		return CUDA_ERROR_NOT_READY;
 	return cpu_synchronized(event->object.context);
 }
@@ -145,7 +206,10 @@ CALL(cuEventSynchronize, NEEDS_INIT, CUevent handle)
 	struct cpu_event *event;
 
 	TRY(get_for_waiting(&event, handle));
-	cpu_fence_wait(event->fence);
+	if (event->counts)
+		wait_for_count(event, event->counts->recorded, event->object.context);
+	else
+		cpu_fence_wait(event->fence);
 	return cpu_synchronized(event->object.context);
 }
 
@@ -172,20 +236,55 @@ CALL(cuEventElapsedTime_v2, NEEDS_INIT, float *milliseconds, CUevent first, CUev
 		      (double)(int64_t)(end->time_ns - start->time_ns) / NSEC_PER_MSEC);
 }
 
-CALL(cuCtxRecordEvent, NEEDS_INIT, CUcontext context_handle, CUevent handle)
+/* A stream of the driver's own, with no handle, does a context's recording or waiting. */
+static CUresult get_for_context(struct cpu_stream **stream, struct cpu_scope **scope,
+				struct cpu_event **event, CUcontext handle, CUevent event_handle)
 {
+	struct cpu_green *green = cpu_green_find(handle);
 	struct cpu_context *context;
-	struct cpu_stream *stream;
-	struct cpu_event *event;
-	CUresult result;
 
-	TRY(cpu_context_get(&context, context_handle));
-	TRY(get_event(&event, handle));
-	if (event->object.context != context)
-		return CUDA_ERROR_INVALID_HANDLE;
+	TRY(cpu_context_get(&context, handle));
+	TRY(get_event(event, event_handle));
 	TRY(cpu_capture_check_context(context));
-	stream = cpu_stream_create(context, CU_STREAM_NON_BLOCKING);
-	result = cpu_stream_follow(stream, context->all_work) ?: cpu_event_record(event, stream);
-	cpu_close(stream);
-	return result;
+	*scope = green ? &green->scope : &context->all_streams;
+	*stream = cpu_stream_create(context, CU_STREAM_NON_BLOCKING);
+	cpu_close(*stream);
+	return cpu_stream_push(*stream, (*scope)->barrier, NULL);
+}
+
+CUresult cpu_context_record(CUcontext handle, CUevent event_handle)
+{
+	struct cpu_stream *stream;
+	struct cpu_scope *scope;
+	struct cpu_event *event;
+
+	TRY(get_for_context(&stream, &scope, &event, handle, event_handle));
+	if (event->object.context != stream->object.context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	TRY(cpu_stream_follow(stream, scope));
+	return cpu_event_record(event, stream);
+}
+
+CUresult cpu_context_wait(CUcontext handle, CUevent event_handle)
+{
+	struct cpu_stream *stream;
+	struct cpu_scope *scope;
+	struct cpu_event *event;
+
+	TRY(get_for_context(&stream, &scope, &event, handle, event_handle));
+	if (cpu_capture_check_event(event))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	TRY(cpu_event_wait(event, stream));
+	scope->barrier = stream->tail;
+	return CUDA_SUCCESS;
+}
+
+CALL(cuCtxRecordEvent, NEEDS_INIT, CUcontext handle, CUevent event)
+{
+	return cpu_context_record(handle, event);
+}
+
+CALL(cuCtxWaitEvent, NEEDS_INIT, CUcontext handle, CUevent event)
+{
+	return cpu_context_wait(handle, event);
 }

@@ -160,7 +160,6 @@ static CUresult check_node(const struct cpu_node *node, const struct exec *exec)
 static CUresult launch_node(const struct cpu_node *node, struct cpu_stream *stream)
 {
 	struct cpu_work *work = node->work;
-	const struct cpu_event *event;
 
 	switch (cpu_node_type(node)) {
 	case CU_GRAPH_NODE_TYPE_EMPTY:
@@ -169,8 +168,8 @@ static CUresult launch_node(const struct cpu_node *node, struct cpu_stream *stre
 		return cpu_event_record(
 			cpu_lookup(&cpu_event_class, work->params.eventRecord.event), stream);
 	case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-		event = cpu_lookup(&cpu_event_class, work->params.eventWait.event);
-		return cpu_stream_push(stream, event->fence, NULL);
+		return cpu_event_wait(cpu_lookup(&cpu_event_class, work->params.eventWait.event),
+				      stream);
 	case CU_GRAPH_NODE_TYPE_CONDITIONAL:
 		return cpu_stream_submit(stream, cpu_condition_work(node));
 	case CU_GRAPH_NODE_TYPE_MEM_ALLOC:

@@ -256,12 +256,6 @@ int cpu_resident_blocks(const struct cpu_function *function, size_t threads, siz
 		   cpu_multiprocessor_shared_bytes() / shared);
 }
 
-static int multiprocessors(const struct cpu_function *function)
-{
-	return cpu_device_attribute(function->module->object.context->device,
-				    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-}
-
 CALL(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, NEEDS_INIT, int *blocks,
      CUfunction handle, int threads, size_t dynamic_shared, unsigned int flags)
 {
@@ -304,7 +298,7 @@ CALL(cuOccupancyMaxPotentialBlockSizeWithFlags, NEEDS_INIT, int *grid, int *bloc
 		if (blocks * threads > most) {
 			most = blocks * threads;
 			*block = threads;
-			*grid = blocks * multiprocessors(function);
+			*grid = blocks * cpu_settings.multiprocessors;
 		}
 	}
 	return CUDA_SUCCESS;
@@ -369,5 +363,5 @@ CALL(cuOccupancyMaxActiveClusters, NEEDS_INIT, int *clusters, CUfunction handle,
 		return CUDA_ERROR_INVALID_CLUSTER_SIZE;
 	threads = (size_t)config->blockDimX * config->blockDimY * config->blockDimZ;
 	return ANSWER(clusters, cpu_resident_blocks(function, threads, config->sharedMemBytes) *
-					multiprocessors(function) / size);
+					cpu_settings.multiprocessors / size);
 }

@@ -79,8 +79,8 @@ def export(symbol: Symbol, family: list[Symbol], bodies: dict[str, Body]) -> Ite
     elif bodies[name].needs == "NEEDS_NOTHING":
         yield f"\treturn {call};"
     else:
-        enter = f"cpu_enter({bodies[name].needs}, {str(symbol.per_thread).lower()})"
-        yield f"\treturn {enter} ?: cpu_leave({call});"
+        enter = f"cpu_enter(__func__, {bodies[name].needs}, {str(symbol.per_thread).lower()})"
+        yield f"\treturn {enter} ?: cpu_leave(__func__, {call});"
     yield "}\n"
 
 

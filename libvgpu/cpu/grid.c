@@ -133,7 +133,7 @@ CUresult cpu_launch_run(struct cpu_work *work, struct cpu_context *context)
 			.grid = { params->gridDimX, params->gridDimY, params->gridDimZ },
 			.block = { params->blockDimX, params->blockDimY, params->blockDimZ },
 			.dynamic_shared_bytes = params->sharedMemBytes,
-			.multiprocessors = cpu_settings.cores,
+			.multiprocessors = cpu_settings.multiprocessors,
 			.id = ++last_id,
 			.abort = &context->stopped,
 			.hooks = &hooks,

@@ -41,8 +41,7 @@ static CUresult check_shape(const struct cpu_launch *launch, const struct cpu_fu
 	if (!resident)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (launch->attributes[CU_LAUNCH_ATTRIBUTE_COOPERATIVE].cooperative &&
-	    blocks > resident *
-			     cpu_device_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT))
+	    blocks > resident * cpu_settings.multiprocessors)
 		return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
 	return check_cluster(grid, &launch->attributes[CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION]);
 }

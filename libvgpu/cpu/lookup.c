@@ -59,7 +59,7 @@ CALL(cuGetProcAddress, NEEDS_NOTHING, const char *name, void **function, int ver
 	return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
-static const struct cpu_error *find_error(CUresult code)
+const struct cpu_error *cpu_error_find(CUresult code)
 {
 	const struct cpu_error *error = cpu_errors;
 
@@ -70,12 +70,12 @@ static const struct cpu_error *find_error(CUresult code)
 
 CALL(cuGetErrorName, NEEDS_NOTHING, CUresult code, const char **name)
 {
-	TRY(ANSWER(name, find_error(code)->name));
+	TRY(ANSWER(name, cpu_error_find(code)->name));
 	return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CALL(cuGetErrorString, NEEDS_NOTHING, CUresult code, const char **text)
 {
-	TRY(ANSWER(text, find_error(code)->text));
+	TRY(ANSWER(text, cpu_error_find(code)->text));
 	return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

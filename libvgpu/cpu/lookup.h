@@ -24,4 +24,6 @@ extern const size_t cpu_entry_point_count;
 /* Ends with a NULL name. */
 extern const struct cpu_error cpu_errors[];
 
+const struct cpu_error *cpu_error_find(CUresult code);
+
 #endif

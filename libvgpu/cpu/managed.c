@@ -110,6 +110,53 @@ CALL(cuMemPrefetchAsync, NEEDS_INIT, CUdeviceptr address, size_t size, CUdevice 
 	return call_cuMemPrefetchAsync_v2(address, size, location_of(ordinal), 0, stream);
 }
 
+static CUresult check_batch(const CUdeviceptr *addresses, const size_t *sizes, size_t count,
+			    unsigned long long flags, CUstream handle)
+{
+	struct cpu_stream *stream;
+	struct pages pages;
+
+	TRY(cpu_stream_get(&stream, handle));
+	if (!addresses || !sizes || !count || flags || stream->legacy)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; i < count; i++)
+		TRY(find_pages(&pages, addresses[i], sizes[i]));
+	return cpu_capture_refuse(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
+CALL(cuMemPrefetchBatchAsync, NEEDS_INIT, CUdeviceptr *addresses, size_t *sizes, size_t count,
+     CUmemLocation *locations, size_t *starts, size_t location_count, unsigned long long flags,
+     CUstream stream)
+{
+	size_t current = 0;
+
+	TRY(check_batch(addresses, sizes, count, flags, stream));
+	if (!locations || !cpu_are_batch_starts(starts, location_count, count))
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; i < count; i++) {
+		if (current + 1 < location_count && starts[current + 1] == i)
+			current++;
+		TRY(call_cuMemPrefetchAsync_v2(addresses[i], sizes[i], locations[current], 0,
+					       stream));
+	}
+	return CUDA_SUCCESS;
+}
+
+/* Discarded bytes may have any value, and here they keep the one they had. */
+CALL(cuMemDiscardBatchAsync, NEEDS_INIT, CUdeviceptr *addresses, size_t *sizes, size_t count,
+     unsigned long long flags, CUstream stream)
+{
+	return check_batch(addresses, sizes, count, flags, stream);
+}
+
+CALL(cuMemDiscardAndPrefetchBatchAsync, NEEDS_INIT, CUdeviceptr *addresses, size_t *sizes,
+     size_t count, CUmemLocation *locations, size_t *starts, size_t location_count,
+     unsigned long long flags, CUstream stream)
+{
+	return call_cuMemPrefetchBatchAsync(addresses, sizes, count, locations, starts,
+					    location_count, flags, stream);
+}
+
 CALL(cuStreamAttachMemAsync, NEEDS_INIT, CUstream handle, CUdeviceptr address, size_t size,
      unsigned int flags)
 {

@@ -224,10 +224,21 @@ static CUresult get_batch_stream(struct cpu_stream **stream, CUstream handle)
 	return cpu_capture_refuse(*stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
-static bool is_order(CUmemcpySrcAccessOrder order)
+static CUresult read_order(bool *wait, CUmemcpySrcAccessOrder order)
 {
-	return order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM &&
-	       order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+	*wait |= order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+	return order && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY ? CUDA_SUCCESS
+								: CUDA_ERROR_INVALID_VALUE;
+}
+
+bool cpu_are_batch_starts(const size_t *starts, size_t count, size_t total)
+{
+	if (!starts || !count || starts[0])
+		return false;
+	for (size_t i = 1; i < count; i++)
+		if (starts[i] <= starts[i - 1])
+			return false;
+	return starts[count - 1] < total;
 }
 
 CALL(cuMemcpyBatchAsync_v2, NEEDS_INIT, CUdeviceptr *to, CUdeviceptr *from, size_t *sizes,
@@ -238,16 +249,73 @@ CALL(cuMemcpyBatchAsync_v2, NEEDS_INIT, CUdeviceptr *to, CUdeviceptr *from, size
 	bool wait = false;
 
 	TRY(get_batch_stream(&stream, handle));
-	if (!to || !from || !sizes || !attributes || !starts || !attribute_count ||
-	    attribute_count > count || starts[0])
+	if (!to || !from || !sizes || !attributes ||
+	    !cpu_are_batch_starts(starts, attribute_count, count))
 		return CUDA_ERROR_INVALID_VALUE;
-	for (size_t i = 0; i < attribute_count; i++) {
-		if (!is_order(attributes[i].srcAccessOrder) || starts[i] >= count ||
-		    (i && starts[i] <= starts[i - 1]))
-			return CUDA_ERROR_INVALID_VALUE;
-		wait |= attributes[i].srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
-	}
+	for (size_t i = 0; i < attribute_count; i++)
+		TRY(read_order(&wait, attributes[i].srcAccessOrder));
 	for (size_t i = 0; i < count; i++)
 		TRY(call_cuMemcpyAsync(to[i], from[i], sizes[i], handle));
+	return wait ? cpu_stream_finish(stream) : CUDA_SUCCESS;
+}
+
+/* Extents and offsets count elements, which are bytes unless an array takes part. */
+static size_t element_size(const CUDA_MEMCPY3D_BATCH_OP *operation)
+{
+	const CUmemcpy3DOperand *operand = operation->src.type == CU_MEMCPY_OPERAND_TYPE_ARRAY
+						   ? &operation->src
+						   : &operation->dst;
+	const struct cpu_array *array = NULL;
+
+	if (operand->type == CU_MEMCPY_OPERAND_TYPE_ARRAY)
+		array = cpu_lookup(&cpu_array_class, operand->op.array.array);
+	return array ? array->element_size : 1;
+}
+
+/* Fills in the source of a copy. */
+static CUDA_MEMCPY3D batch_end(const CUmemcpy3DOperand *operand, const CUextent3D *extent,
+			       size_t element)
+{
+	const CUoffset3D *offset = &operand->op.array.offset;
+
+	if (operand->type == CU_MEMCPY_OPERAND_TYPE_ARRAY)
+		return (CUDA_MEMCPY3D){ ARRAY(src, operand->op.array.array, offset->x * element),
+					.srcY = offset->y, .srcZ = offset->z };
+	if (operand->type != CU_MEMCPY_OPERAND_TYPE_POINTER)
+		return (CUDA_MEMCPY3D){ 0 };
+	return (CUDA_MEMCPY3D){ UNIFIED(src, operand->op.ptr.ptr),
+				.srcPitch = (operand->op.ptr.rowLength ?: extent->width) * element,
+				.srcHeight = operand->op.ptr.layerHeight ?: extent->height };
+}
+
+static CUresult copy_operation(const CUDA_MEMCPY3D_BATCH_OP *operation, CUstream stream)
+{
+	const CUextent3D *extent = &operation->extent;
+	const size_t half = offsetof(CUDA_MEMCPY3D, dstXInBytes);
+	size_t element = element_size(operation);
+	CUDA_MEMCPY3D copy = batch_end(&operation->src, extent, element);
+	CUDA_MEMCPY3D to = batch_end(&operation->dst, extent, element);
+
+	/* The fields of the destination follow those of the source, in the same order. */
+	memcpy((char *)&copy + half, &to, half);
+	copy.WidthInBytes = extent->width * element;
+	copy.Height = extent->height;
+	copy.Depth = extent->depth;
+	return cpu_copy(&copy, stream, CPU_COPY_ASYNC);
+}
+
+CALL(cuMemcpy3DBatchAsync_v2, NEEDS_INIT, size_t count, CUDA_MEMCPY3D_BATCH_OP *operations,
+     unsigned long long flags, CUstream handle)
+{
+	struct cpu_stream *stream;
+	bool wait = false;
+
+	TRY(get_batch_stream(&stream, handle));
+	if (!operations || !count || flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; i < count; i++)
+		TRY(read_order(&wait, operations[i].srcAccessOrder));
+	for (size_t i = 0; i < count; i++)
+		TRY(copy_operation(&operations[i], handle));
 	return wait ? cpu_stream_finish(stream) : CUDA_SUCCESS;
 }

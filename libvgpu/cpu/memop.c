@@ -3,8 +3,6 @@
 #include "cpu/memory.h"
 
 #define MAX_OPERATIONS 255
-#define MIN_POLL_NS (5 * NSEC_PER_USEC)
-#define MAX_POLL_NS (2 * NSEC_PER_MSEC)
 
 struct batch {
 	struct cpu_work work;
@@ -57,7 +55,7 @@ static bool is_satisfied(const CUstreamBatchMemOpParams *operation, void *word)
 	}
 }
 
-/* A plain store must end the wait, so it polls: ever more slowly, to stay near idle. */
+/* A plain store must end the wait, so it polls. */
 static CUresult wait_for_value(const CUstreamBatchMemOpParams *operation,
 			       const struct cpu_memory *memory, const struct cpu_context *context)
 {
@@ -67,7 +65,7 @@ static CUresult wait_for_value(const CUstreamBatchMemOpParams *operation,
 	while (memory->live && !context->error) {
 		if (is_satisfied(operation, word))
 			return CUDA_SUCCESS;
-		cpu_sleep(MIN(MIN_POLL_NS + (vgpu_now_ns() - start) / 8, MAX_POLL_NS));
+		cpu_poll_pause(start);
 	}
 	return context->error ?: CUDA_ERROR_ILLEGAL_ADDRESS;
 }

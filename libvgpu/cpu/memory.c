@@ -6,8 +6,9 @@
 #include <search.h>
 #include <sys/mman.h>
 
-#include "cpu/memory.h"
+#include "cpu/ipc.h"
 
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define ARENA_SIZE (256 * MIB)
 /* Pools on GPUs start at one address in every process. So do these, if it is free. */
 #define POOL_ADDRESS ((void *)0x7e0000000000)
@@ -26,8 +27,7 @@ static void *by_address;
 
 static void *map_pages(void *hint, size_t size, int protection)
 {
-	void *pages =
-		mmap(hint, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *pages = mmap(hint, size, protection, ANONYMOUS, -1, 0);
 
 	return pages == MAP_FAILED ? NULL : pages;
 }
@@ -89,7 +89,11 @@ static void leave_arena(const struct cpu_memory *memory)
 {
 	struct cpu_arena *arena = memory->arena;
 
-	madvise(memory->host, footprint(memory), MADV_DONTNEED);
+	/* New pages are zero, and private even if these were shared. Failing that, none is reused.
+	 */
+	if (mmap(memory->host, footprint(memory), PROT_READ | PROT_WRITE, ANONYMOUS | MAP_FIXED, -1,
+		 0) == MAP_FAILED)
+		return;
 	cpu_holes_give(&arena->holes, memory->start, footprint(memory));
 	if (--arena->users || arena->size == ARENA_SIZE)
 		return;
@@ -169,6 +173,7 @@ static void free_memory(void *object)
 	cpu_list_clear(&memory->mappings);
 	free(memory->advice);
 	free(memory->graph);
+	cpu_share_destroy(memory->share);
 }
 
 static const struct cpu_class memory_class = { .close = close_memory, .free = free_memory };

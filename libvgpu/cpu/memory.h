@@ -45,9 +45,9 @@ struct cpu_memory {
 	struct cpu_device *device;
 	struct cpu_arena *arena;
 	unsigned int flags; /* of the call that made it */
-	bool internal; /* a variable, an array or the heap, which the application cannot free */
-	bool live;     /* work may touch it; changes in stream order for pools and graphs */
-	bool charged;  /* counts as used memory of its device */
+	bool internal;	    /* a variable, array, heap or import: not for cuMemFree */
+	bool live;	    /* work may touch it; changes in stream order for pools and graphs */
+	bool charged;	    /* counts as used memory of its device */
 	bool sync_memops;
 
 	struct cpu_object *pool;
@@ -55,6 +55,7 @@ struct cpu_memory {
 	struct cpu_advice *advice;	 /* per page of managed memory */
 	struct cpu_list mappings;
 	struct cpu_graph_allocation *graph;
+	struct cpu_share *share; /* with other processes */
 };
 
 /* Zeroed and published. Memory of a pool or graph has no @context. */
@@ -131,6 +132,8 @@ enum cpu_copy_mode {
 
 /* Returns when the driver's documentation says that a copy of this kind does. */
 CUresult cpu_copy(const CUDA_MEMCPY3D *copy, CUstream stream, enum cpu_copy_mode mode);
+/* Whether @starts cuts a batch of @total operations into @count runs. */
+bool cpu_are_batch_starts(const size_t *starts, size_t count, size_t total);
 CUresult cpu_memset_work(struct cpu_work **work, const CUDA_MEMSET_NODE_PARAMS_v2 *params);
 
 struct cpu_array {

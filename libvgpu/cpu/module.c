@@ -172,14 +172,11 @@ static CUresult get_module(struct cpu_module **module, CUmodule handle)
 CALL(cuModuleUnload, NEEDS_INIT, CUmodule handle)
 {
 	struct cpu_module *module;
-	CUresult result;
 
 	TRY(get_module(&module, handle));
 	if (module->library)
 		return CUDA_ERROR_NOT_PERMITTED;
-	result = cpu_context_finish(module->object.context);
-	cpu_close(module);
-	return result;
+	return cpu_finish_and_close(module);
 }
 
 CALL(cuModuleGetLoadingMode, NEEDS_INIT, CUmoduleLoadingMode *mode)
@@ -230,4 +227,23 @@ CALL(cuModuleGetGlobal_v2, NEEDS_INIT, CUdeviceptr *address, size_t *size, CUmod
 
 	TRY(get_module(&module, handle));
 	return cpu_module_global(module, name, address, size);
+}
+
+/* A module that declares a texture or surface reference does not load, so none has one. */
+static CUresult find_reference(CUmodule handle, const char *name)
+{
+	struct cpu_module *module;
+
+	TRY(get_module(&module, handle));
+	return name ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_VALUE;
+}
+
+CALL(cuModuleGetTexRef, NEEDS_INIT, CUtexref *reference, CUmodule handle, const char *name)
+{
+	return find_reference(handle, name);
+}
+
+CALL(cuModuleGetSurfRef, NEEDS_INIT, CUsurfref *reference, CUmodule handle, const char *name)
+{
+	return find_reference(handle, name);
 }

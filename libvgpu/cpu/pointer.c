@@ -14,6 +14,7 @@ struct facts {
 	CUdeviceptr start;
 	size_t size;
 	bool mapped;
+	bool exportable;
 	unsigned int access;
 	CUmemoryPool pool;
 	CUdeviceptr mapping_start;
@@ -36,7 +37,7 @@ static const struct field {
 	FIELD(BUFFER_ID, id, unsigned long long),
 	FIELD(IS_MANAGED, managed, unsigned int),
 	FIELD(DEVICE_ORDINAL, ordinal, int),
-	FIELD(IS_LEGACY_CUDA_IPC_CAPABLE, none, unsigned int),
+	FIELD(IS_LEGACY_CUDA_IPC_CAPABLE, exportable, unsigned int),
 	FIELD(RANGE_START_ADDR, start, CUdeviceptr),
 	FIELD(RANGE_SIZE, size, size_t),
 	FIELD(MAPPED, mapped, unsigned int),
@@ -88,6 +89,7 @@ static bool gather(struct facts *facts, CUdeviceptr address)
 	facts->managed = memory->kind == CPU_MEMORY_MANAGED;
 	facts->ordinal = (mapping ? mapping->device : memory->device)->ordinal;
 	facts->mapped = true;
+	facts->exportable = memory->kind == CPU_MEMORY_DEVICE && !memory->internal;
 	facts->pool = memory->pool ? memory->pool->handle : NULL;
 	facts->mapping_start = mapping ? mapping->start : memory->start;
 	facts->mapping_size = mapping ? mapping->size : ALIGN_UP(memory->size, CPU_PAGE_SIZE);

@@ -10,6 +10,7 @@
 
 #define DEFAULT_SM 80
 #define DEFAULT_QUEUES 8
+#define DRY_RUN_MULTIPROCESSORS 108
 #define UUID_TEXT_SIZE sizeof("GPU-00000000-0000-0000-0000-000000000000")
 
 struct cpu_settings cpu_settings;
@@ -194,5 +195,8 @@ CUresult cpu_settings_read(void)
 	settings->stress = *read_text(buffer, "VGPU_CPU_STRESS");
 	TRY(read_number("VGPU_CPU_STRESS", 0, UINT_MAX, &settings->stress_seed));
 	TRY(read_dry_run());
+	/* Libraries choose their kernels for GPUs of a plausible size. */
+	settings->multiprocessors =
+		settings->dry_run ? DRY_RUN_MULTIPROCESSORS : MAX(settings->cores, 2);
 	return read_devices();
 }

@@ -67,16 +67,29 @@ CUresult cpu_stream_get(struct cpu_stream **stream, CUstream handle)
 	return (*stream)->object.context->error ?: cpu_capture_check_stream(*stream);
 }
 
+/* The default streams belong to whichever green context is current. */
+static struct cpu_green *green_of(const struct cpu_stream *stream)
+{
+	struct cpu_green *green = stream->builtin ? cpu_green_find(NULL) : stream->green;
+
+	return green && green->object.context == stream->object.context ? green : NULL;
+}
+
 static CUresult append(struct cpu_stream *stream, struct cpu_fence after, struct cpu_work *work)
 {
 	struct cpu_context *context = stream->object.context;
+	struct cpu_green *green = green_of(stream);
 	struct cpu_queue *queue;
+	unsigned int index;
 
 	TRY(cpu_queue_choose(&queue, context->device, stream->tail));
 	stream->tail = cpu_queue_push(queue, context, after, work);
-	context->all_work[cpu_queue_index(queue)] = stream->tail.position;
+	index = cpu_queue_index(queue);
+	context->all_streams.last[index] = stream->tail.position;
 	if (!(stream->flags & CU_STREAM_NON_BLOCKING))
-		context->blocking_work[cpu_queue_index(queue)] = stream->tail.position;
+		context->blocking_streams.last[index] = stream->tail.position;
+	if (green)
+		green->scope.last[index] = stream->tail.position;
 	return CUDA_SUCCESS;
 }
 
@@ -88,20 +101,25 @@ static CUresult follow(struct cpu_stream *stream, struct cpu_fence fence)
 	return append(stream, fence, NULL);
 }
 
-CUresult cpu_stream_follow(struct cpu_stream *stream, const uint64_t *positions)
+CUresult cpu_stream_follow(struct cpu_stream *stream, const struct cpu_scope *scope)
 {
 	for (unsigned int i = 0; i < cpu_settings.queue_count; i++)
-		TRY(follow(stream, cpu_fence_at(stream->object.context->device, i, positions[i])));
+		TRY(follow(stream,
+			   cpu_fence_at(stream->object.context->device, i, scope->last[i])));
 	return CUDA_SUCCESS;
 }
 
 CUresult cpu_stream_push(struct cpu_stream *stream, struct cpu_fence after, struct cpu_work *work)
 {
 	const struct cpu_context *context = stream->object.context;
+	const struct cpu_green *green = green_of(stream);
 	const struct cpu_stream *legacy;
 
+	TRY(follow(stream, context->all_streams.barrier));
+	if (green)
+		TRY(follow(stream, green->scope.barrier));
 	if (stream->legacy) {
-		TRY(cpu_stream_follow(stream, context->blocking_work));
+		TRY(cpu_stream_follow(stream, &context->blocking_streams));
 	} else if (!(stream->flags & CU_STREAM_NON_BLOCKING)) {
 		legacy = cpu_lookup(&cpu_stream_class, context->legacy_stream);
 		if (legacy)
@@ -124,19 +142,26 @@ CUresult cpu_synchronized(struct cpu_context *context)
 	return context->error;
 }
 
-static CUresult finish_positions(struct cpu_context *context, const uint64_t *changing)
+CUresult cpu_scope_finish(struct cpu_context *context, const struct cpu_scope *scope)
 {
-	uint64_t positions[CPU_MAX_QUEUES];
+	const struct cpu_scope now = *scope;
 
-	memcpy(positions, changing, sizeof(positions));
 	for (unsigned int i = 0; i < cpu_settings.queue_count; i++)
-		cpu_fence_wait(cpu_fence_at(context->device, i, positions[i]));
+		cpu_fence_wait(cpu_fence_at(context->device, i, now.last[i]));
 	return cpu_synchronized(context);
 }
 
 CUresult cpu_context_finish(struct cpu_context *context)
 {
-	return finish_positions(context, context->all_work);
+	return cpu_scope_finish(context, &context->all_streams);
+}
+
+CUresult cpu_finish_and_close(void *object)
+{
+	CUresult result = cpu_context_finish(((struct cpu_object *)object)->context);
+
+	cpu_close(object);
+	return result;
 }
 
 CUresult cpu_stream_finish(struct cpu_stream *stream)
@@ -144,19 +169,30 @@ CUresult cpu_stream_finish(struct cpu_stream *stream)
 	struct cpu_context *context = stream->object.context;
 
 	if (stream->legacy)
-		return finish_positions(context, context->blocking_work);
+		return cpu_scope_finish(context, &context->blocking_streams);
 	cpu_fence_wait(stream->tail);
 	return cpu_synchronized(context);
+}
+
+static bool is_scope_idle(const struct cpu_context *context, const struct cpu_scope *scope)
+{
+	for (unsigned int i = 0; i < cpu_settings.queue_count; i++)
+		if (!cpu_fence_passed(cpu_fence_at(context->device, i, scope->last[i])))
+			return false;
+	return true;
+}
+
+bool cpu_context_is_idle(const struct cpu_context *context)
+{
+	return is_scope_idle(context, &context->all_streams);
 }
 
 static bool is_idle(const struct cpu_stream *stream)
 {
 	const struct cpu_context *context = stream->object.context;
 
-	for (unsigned int i = 0; stream->legacy && i < cpu_settings.queue_count; i++)
-		if (!cpu_fence_passed(cpu_fence_at(context->device, i, context->blocking_work[i])))
-			return false;
-	return cpu_fence_passed(stream->tail);
+	return stream->legacy ? is_scope_idle(context, &context->blocking_streams)
+			      : cpu_fence_passed(stream->tail);
 }
 
 static CUresult get_for_waiting(struct cpu_stream **stream, CUstream handle)
@@ -188,16 +224,26 @@ static int clamp_priority(int priority)
 	return MIN(MAX(priority, CPU_GREATEST_PRIORITY), 0);
 }
 
-CALL(cuStreamCreateWithPriority, NEEDS_CONTEXT, CUstream *handle, unsigned int flags, int priority)
+CUresult cpu_stream_open(CUstream *handle, struct cpu_context *context, struct cpu_green *green,
+			 unsigned int flags, int priority)
 {
 	struct cpu_stream *stream;
 
 	if (!handle || (flags & ~CU_STREAM_NON_BLOCKING))
 		return CUDA_ERROR_INVALID_VALUE;
-	stream = cpu_stream_create(cpu_thread.context, flags);
+	stream = cpu_stream_create(context, flags);
 	stream->attributes[CU_LAUNCH_ATTRIBUTE_PRIORITY].priority = clamp_priority(priority);
+	stream->green = green;
+	cpu_use(stream, green);
 	*handle = stream->object.handle;
+	if (green)
+		cpu_list_add(&green->streams, *handle);
 	return CUDA_SUCCESS;
+}
+
+CALL(cuStreamCreateWithPriority, NEEDS_CONTEXT, CUstream *handle, unsigned int flags, int priority)
+{
+	return cpu_stream_open(handle, cpu_thread.context, cpu_green_find(NULL), flags, priority);
 }
 
 CALL(cuStreamCreate, NEEDS_CONTEXT, CUstream *handle, unsigned int flags)
@@ -247,27 +293,32 @@ CALL(cuStreamGetDevice, NEEDS_INIT, CUstream handle, CUdevice *ordinal)
 	return ANSWER(ordinal, stream->object.context->device->ordinal);
 }
 
-CALL(cuStreamGetCtx, NEEDS_INIT, CUstream handle, CUcontext *context)
+CALL(cuStreamGetGreenCtx, NEEDS_INIT, CUstream handle, CUgreenCtx *green_handle)
 {
+	const struct cpu_green *green;
 	struct cpu_stream *stream;
 
 	TRY(cpu_stream_find(&stream, handle));
-	return ANSWER(context, stream->object.context->object.handle);
+	green = green_of(stream);
+	return ANSWER(green_handle, green ? green->object.handle : NULL);
 }
 
 CALL(cuStreamGetCtx_v2, NEEDS_INIT, CUstream handle, CUcontext *context, CUgreenCtx *green)
 {
-	SET_IF_WANTED(green, NULL);
-	return call_cuStreamGetCtx(handle, context);
-}
-
-/* No stream here belongs to a green context. */
-CALL(cuStreamGetGreenCtx, NEEDS_INIT, CUstream handle, CUgreenCtx *green)
-{
 	struct cpu_stream *stream;
 
 	TRY(cpu_stream_find(&stream, handle));
-	return ANSWER(green, NULL);
+	SET_IF_WANTED(context, stream->object.context->object.handle);
+	return green ? call_cuStreamGetGreenCtx(handle, green) : CUDA_SUCCESS;
+}
+
+CALL(cuStreamGetCtx, NEEDS_INIT, CUstream handle, CUcontext *context)
+{
+	CUgreenCtx green;
+	CUcontext plain;
+
+	TRY(call_cuStreamGetCtx_v2(handle, &plain, &green));
+	return ANSWER(context, (CUcontext)green ?: plain);
 }
 
 static bool is_stream_attribute(CUstreamAttrID id)

@@ -5,12 +5,6 @@
 
 #include "cpu/device.h"
 
-/* A point in a queue. The zeroed fence has always passed. */
-struct cpu_fence {
-	struct cpu_queue *queue;
-	uint64_t position;
-};
-
 /*
  * One operation, checked and ready to run. It never changes, so streams, graph nodes and
  * executable graphs share it.
@@ -54,6 +48,7 @@ struct cpu_stream {
 	struct cpu_object object;
 	uint64_t id;
 	unsigned int flags;
+	struct cpu_green *green; /* may be NULL */
 	bool legacy;
 	bool builtin; /* a default stream, which cannot be destroyed */
 	struct cpu_fence tail;
@@ -66,6 +61,9 @@ struct cpu_stream {
 extern const struct cpu_class cpu_stream_class;
 
 struct cpu_stream *cpu_stream_create(struct cpu_context *context, unsigned int flags);
+/* Creates a stream for the application. @green may be NULL. */
+CUresult cpu_stream_open(CUstream *handle, struct cpu_context *context, struct cpu_green *green,
+			 unsigned int flags, int priority);
 /* Understands the default streams' handles. */
 CUresult cpu_stream_find(struct cpu_stream **stream, CUstream handle);
 /* The same, for putting work on it: checks its context's error and the rules of capture. */
@@ -74,12 +72,16 @@ CUresult cpu_stream_get(struct cpu_stream **stream, CUstream handle);
 CUresult cpu_stream_submit(struct cpu_stream *stream, struct cpu_work *work);
 /* Queues a wait for @after and then @work, which may be NULL. */
 CUresult cpu_stream_push(struct cpu_stream *stream, struct cpu_fence after, struct cpu_work *work);
-/* Makes @stream wait for @positions, one per queue of its device. */
-CUresult cpu_stream_follow(struct cpu_stream *stream, const uint64_t *positions);
+/* Makes @stream wait for what the streams of @scope hold now. */
+CUresult cpu_stream_follow(struct cpu_stream *stream, const struct cpu_scope *scope);
 /* Waits for what @stream holds now. */
 CUresult cpu_stream_finish(struct cpu_stream *stream);
 /* Waits for what all of @context's streams hold now. */
 CUresult cpu_context_finish(struct cpu_context *context);
+CUresult cpu_scope_finish(struct cpu_context *context, const struct cpu_scope *scope);
+bool cpu_context_is_idle(const struct cpu_context *context);
+/* Closes @object once its context's work is done, as frees do on a GPU. */
+CUresult cpu_finish_and_close(void *object);
 /* Ends a wait for work of @context: prints its kernels' output, and returns its error. */
 CUresult cpu_synchronized(struct cpu_context *context);
 
@@ -90,6 +92,9 @@ struct cpu_event {
 	struct cpu_fence fence;
 	uint64_t time_ns;
 
+	struct cpu_event_counts *counts; /* if it is an interprocess event */
+	struct cpu_share *share;	 /* if it was made in this process */
+
 	uint64_t capture_id; /* if last recorded in a capture */
 	struct cpu_list frontier;
 };
@@ -97,6 +102,10 @@ struct cpu_event {
 extern const struct cpu_class cpu_event_class;
 
 CUresult cpu_event_record(struct cpu_event *event, struct cpu_stream *stream);
+CUresult cpu_event_wait(struct cpu_event *event, struct cpu_stream *stream);
+/* The same for all streams of a context, or of a green one. */
+CUresult cpu_context_record(CUcontext handle, CUevent event);
+CUresult cpu_context_wait(CUcontext handle, CUevent event);
 
 /* Runs @function on the thread of all callbacks, and with @wait returns only afterwards. */
 CUresult cpu_callback_post(CUhostFn function, void *data, bool wait);
