@@ -61,16 +61,20 @@ void ptx_reserve_local(struct ptx_warp *warp, size_t bytes)
 	warp->local_stride = stride;
 }
 
-static void split_number(u64 number, const u32 *dimensions, u32 *x, u32 *y, u32 *z)
+static void number_threads(struct ptx_warp *warp, u32 *next, const u32 *dimensions)
 {
-	*x = number % dimensions[0];
-	*y = number / dimensions[0] % dimensions[1];
-	*z = number / dimensions[0] / dimensions[1];
+	for (u32 lane = 0; lane < PTX_LANES; lane++) {
+		for (int axis = 0; axis < 3; axis++)
+			warp->thread[axis][lane] = next[axis];
+		for (int axis = 0; axis < 3 && ++next[axis] == dimensions[axis]; axis++)
+			next[axis] = 0;
+	}
 }
 
 static void create_block(struct ptx_run *run, struct ptx_block *block)
 {
 	const struct ptx_function *function = run->launch->kernel->function;
+	u32 next_thread[3] = { 0 };
 
 	block->shared = ptx_alloc(&run->arena, run->shared_bytes);
 	block->warps = ptx_alloc(&run->arena, run->warp_count * sizeof(*block->warps));
@@ -85,10 +89,7 @@ static void create_block(struct ptx_run *run, struct ptx_block *block)
 		warp->root->function = function;
 		warp->root->local_end = function->local_bytes;
 		ptx_reserve_local(warp, function->local_bytes);
-		for (u32 lane = 0; lane < PTX_LANES; lane++)
-			split_number(i * PTX_LANES + lane, run->launch->block,
-				     &warp->thread[0][lane], &warp->thread[1][lane],
-				     &warp->thread[2][lane]);
+		number_threads(warp, next_thread, run->launch->block);
 	}
 }
 
@@ -103,7 +104,8 @@ static void start_block(struct ptx_run *run, struct ptx_block *block, u64 number
 	u32 threads = block_threads(run->launch);
 
 	block->number = number;
-	split_number(number, run->launch->grid, &block->id[0], &block->id[1], &block->id[2]);
+	for (int axis = 0; axis < 3; number /= run->launch->grid[axis++])
+		block->id[axis] = number % run->launch->grid[axis];
 	block->live_warps = run->warp_count;
 	memset(block->shared + run->shared_bytes - reserved, 0, reserved);
 	memset(block->barriers, 0, sizeof(block->barriers));
