@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT
+/* What a client cannot have or see. Some callers need that said in an answer, not by an error. */
+#include <string.h>
+
+#include "session.h"
+
+/* The host's processes are hidden, as in a container. PyTorch asserts that the call succeeds. */
+#define NO_PROCESSES(function, type) /* NOLINTNEXTLINE(bugprone-macro-parentheses) */              \
+	nvmlReturn_t function(nvmlDevice_t device, unsigned int *count, type *infos)               \
+	{                                                                                          \
+		return session_check_device(device) ?: give(count, 0);                             \
+	}
+
+NO_PROCESSES(nvmlDeviceGetComputeRunningProcesses, nvmlProcessInfo_v1_t)
+NO_PROCESSES(nvmlDeviceGetComputeRunningProcesses_v2, nvmlProcessInfo_v2_t)
+NO_PROCESSES(nvmlDeviceGetComputeRunningProcesses_v3, nvmlProcessInfo_t)
+NO_PROCESSES(nvmlDeviceGetGraphicsRunningProcesses, nvmlProcessInfo_v1_t)
+NO_PROCESSES(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlProcessInfo_v2_t)
+NO_PROCESSES(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlProcessInfo_t)
+NO_PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses, nvmlProcessInfo_v1_t)
+NO_PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlProcessInfo_v2_t)
+NO_PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlProcessInfo_t)
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info)
+{
+	return session_check_device(device)
+		       ?: give(info, (nvmlGpuFabricInfo_t){
+					     .state = NVML_GPU_FABRIC_STATE_NOT_SUPPORTED });
+}
+
+/* PyTorch's expandable segments fail unless this succeeds. */
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *info)
+{
+	nvmlReturn_t result = session_check_device(device) ?: require(info);
+	nvmlGpuFabricInfoV_t none = { .state = NVML_GPU_FABRIC_STATE_NOT_SUPPORTED };
+
+	if (result)
+		return result;
+	none.version = info->version;
+	if (none.version == nvmlGpuFabricInfo_v2)
+		memcpy(info, &none, sizeof(nvmlGpuFabricInfo_v2_t));
+	else if (none.version == nvmlGpuFabricInfo_v3)
+		memcpy(info, &none, sizeof(nvmlGpuFabricInfo_v3_t));
+	else
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned int *ismig)
+{
+	return session_check_device(device) ?: give(ismig, 0);
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned int *count)
+{
+	return session_check_device(device) ?: give(count, 0);
+}
+
+nvmlReturn_t nvmlGetExcludedDeviceCount(unsigned int *count)
+{
+	return session_check() ?: give(count, 0);
+}
+
+nvmlReturn_t nvmlUnitGetCount(unsigned int *count)
+{
+	return session_check() ?: give(count, 0);
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long *types)
+{
+	return session_check_device(device) ?: give(types, nvmlEventTypeNone);
+}
+
+/* nvidia-smi stops without a set. No event can be registered, so an empty one serves for all. */
+static struct nvmlEventSet_st {
+	char unused;
+} empty_set;
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+	return session_check() ?: give(set, &empty_set);
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+	return session_check() ?: require(set == &empty_set);
+}
+
+/* A signal may end the wait early, as nvml.h allows. */
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned int ms)
+{
+	const struct timespec timeout = vgpu_timespec(ms * NSEC_PER_MSEC);
+	nvmlReturn_t result = session_check() ?: require(set == &empty_set && data);
+
+	if (!result)
+		nanosleep(&timeout, NULL);
+	return result ?: NVML_ERROR_TIMEOUT;
+}
+
+nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t *data, unsigned int ms)
+{
+	return nvmlEventSetWait_v2(set, data, ms);
+}
