@@ -6,6 +6,7 @@ import contextlib
 import fnmatch
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -69,9 +70,9 @@ Check = Callable[[Rig], Outcome]
 Checks = dict[str, Check]
 
 
-def same_output(program: str, link: str, rig: Rig) -> Outcome:
-    direct = harness.output(rig.direct(APPS / program))
-    remote = harness.output(rig.remote(link, APPS / program))
+def same_output(command: list[Word], link: str, rig: Rig) -> Outcome:
+    direct = harness.output(rig.direct(*command))
+    remote = harness.output(rig.remote(link, *command))
     if direct != remote:
         return Outcome("FAIL", f"directly: {direct}through vgpu: {remote}")
     return Outcome("ok")
@@ -109,7 +110,7 @@ def attempt(check: Check, rig: Rig) -> Outcome:
 
 def compared(programs: Iterable[str]) -> Checks:
     return {
-        f"{program}/{link}": partial(same_output, program, link)
+        f"{program}/{link}": partial(same_output, [APPS / program], link)
         for program in programs
         for link in SOCKET_LINKS
     }
@@ -118,6 +119,12 @@ def compared(programs: Iterable[str]) -> Checks:
 def samples() -> Checks:
     shared = sorted(path.name for path in APPS.glob("*-shared"))
     return compared([name.removesuffix("-shared") for name in shared] + shared)
+
+
+def kernel_cases() -> Checks:
+    program = APPS / "kernels"
+    cases = harness.output(harness.run_on_cpu(program)).split()
+    return {case: partial(same_output, [program, case], "tcp") for case in cases}
 
 
 def driver_cases() -> Checks:
@@ -140,10 +147,11 @@ PARTS = {
     "smoke": Part(
         120, partial(compared, ["vector_add"]), "vector addition, directly and through each link"
     ),
-    "samples": Part(120, samples, "programs from plain nvcc, with each runtime, likewise"),
-    "driver": Part(140, driver_cases, "the conformance cases, directly on the driver"),
-    "tcp": Part(170, partial(link_cases, "tcp"), "the conformance cases, over plain TCP"),
-    "tls": Part(170, partial(link_cases, "tls"), "the conformance cases, over TLS"),
+    "samples": Part(60, samples, "programs from plain nvcc, with each runtime, likewise"),
+    "kernels": Part(90, kernel_cases, "device code of every kind, directly and over plain TCP"),
+    "driver": Part(130, driver_cases, "the conformance cases, directly on the driver"),
+    "tcp": Part(160, partial(link_cases, "tcp"), "the conformance cases, over plain TCP"),
+    "tls": Part(160, partial(link_cases, "tls"), "the conformance cases, over TLS"),
 }
 
 
@@ -190,6 +198,11 @@ def describe_device(driver: str) -> str:
     query = "--query-gpu=name,driver_version,memory.total"
     result = harness.run("nvidia-smi", query, "--format=csv,noheader", timeout=20)
     return (result.stdout + result.stderr).strip()
+
+
+def unusual_lines(log: str) -> str:
+    lines = [line for line in log.splitlines() if not re.search(" serves | status 0$", line)]
+    return "\n".join(lines[-60:])
 
 
 def find_libraries() -> None:
@@ -244,9 +257,7 @@ def main() -> int:
                 run_part(name, options, rig, report)
         counts = report.counts
         if counts["FAIL"] and rig.daemon:
-            report.say(
-                "\n== the end of vgpud's log", "\n".join(rig.daemon.log().splitlines()[-40:])
-            )
+            report.say("\n== vgpud's log, less the routine", unusual_lines(rig.daemon.log()))
         report.say(f"\n{counts['ok']} passed, {counts['FAIL']} failed, {counts['skip']} skipped")
     return 0 if counts["ok"] and not counts["FAIL"] else 1
 

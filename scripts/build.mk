@@ -29,7 +29,9 @@ lint:
 	@$(SETUP) lint
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-all
 
-gpu-kit: all apps
-	scripts/pack-gpu-kit $(B)
+KIT_PROGRAMS := $(APPS) $(KERNELS)
+
+gpu-kit: all $(KIT_PROGRAMS)
+	@scripts/pack-gpu-kit $(B) $(patsubst $(B)/%,%,$(KIT_PROGRAMS) $(CONFORMANCE_FILES))
 
 include scripts/lint.mk

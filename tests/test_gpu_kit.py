@@ -44,7 +44,7 @@ def test_needs_only_the_c_library_of_the_machine(kit):
 def test_every_part_passes_on_the_cpu_device(kit):
     report = output(rehearse(kit))
     parts = re.findall(r"^== (\w+) took", report, re.MULTILINE)
-    assert parts == ["smoke", "samples", "driver", "tcp", "tls"]
+    assert parts == ["smoke", "samples", "kernels", "driver", "tcp", "tls"]
     assert "no GPU is involved" in report
     for case, flags in conformance_cases().items():
         assert f"{'skip' if 'two-devices' in flags else 'ok  '} tls/{case}\n" in report
