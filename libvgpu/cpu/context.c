@@ -37,6 +37,7 @@ static struct cpu_context *create(struct cpu_device *device, unsigned int flags)
 	context->limits[CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH] = 2;
 	context->limits[CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT] = 2048;
 	context->limits[CU_LIMIT_MAX_L2_FETCH_GRANULARITY] = 64;
+	context->limits[CU_LIMIT_SHMEM_SIZE] = cpu_multiprocessor_shared_bytes();
 	return context;
 }
 
@@ -133,13 +134,13 @@ static CUresult check_flags(unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
-CUresult vgpu_driver_primary_context(CUcontext *context, CUdevice ordinal)
+CUresult vgpu_driver_primary_context(CUcontext *context, CUdevice device)
 {
-	struct cpu_device *device;
+	struct cpu_device *found;
 
 	TRY(cpu_enter(__func__, NEEDS_INIT, false));
-	return cpu_leave(__func__, cpu_device_get(&device, ordinal)
-					   ?: ANSWER(context, device->primary->object.handle));
+	return cpu_leave(__func__, cpu_device_get(&found, device)
+					   ?: ANSWER(context, found->primary->object.handle));
 }
 
 struct cpu_context *cpu_primary_context_retain(struct cpu_device *device)
@@ -376,17 +377,10 @@ CALL(cuCtxSynchronize, NEEDS_INIT, void)
 	return call_cuCtxSynchronize_v2(NULL);
 }
 
-static CUresult check_limit(CUlimit limit)
+CALL(cuCtxGetLimit, NEEDS_CONTEXT, size_t *value, CUlimit limit)
 {
 	if (limit >= CU_LIMIT_MAX)
 		return CUDA_ERROR_INVALID_VALUE;
-	return limit > CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? CUDA_ERROR_UNSUPPORTED_LIMIT
-							 : CUDA_SUCCESS;
-}
-
-CALL(cuCtxGetLimit, NEEDS_CONTEXT, size_t *value, CUlimit limit)
-{
-	TRY(check_limit(limit));
 	return ANSWER(value, cpu_thread.context->limits[limit]);
 }
 
@@ -394,7 +388,9 @@ CALL(cuCtxSetLimit, NEEDS_CONTEXT | NEEDS_NO_CAPTURE, CUlimit limit, size_t valu
 {
 	struct cpu_context *context = cpu_thread.context;
 
-	TRY(check_limit(limit));
+	if (limit > CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
+		return limit < CU_LIMIT_MAX ? CUDA_ERROR_UNSUPPORTED_LIMIT
+					    : CUDA_ERROR_INVALID_VALUE;
 	TRY(cpu_context_finish(context));
 	if ((limit == CU_LIMIT_STACK_SIZE && value > MAX_STACK_BYTES) ||
 	    (limit == CU_LIMIT_MAX_L2_FETCH_GRANULARITY && value > 128) ||

@@ -7,7 +7,7 @@
 
 #include "cpu/core.h"
 
-#define CPU_MAX_DEVICES 16
+#define CPU_MAX_DEVICES 64
 #define CPU_MAX_QUEUES 32
 
 #define CPU_MAX_BLOCK_THREADS 1024

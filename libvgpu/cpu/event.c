@@ -236,7 +236,6 @@ CALL(cuEventElapsedTime_v2, NEEDS_INIT, float *milliseconds, CUevent first, CUev
 		      (double)(int64_t)(end->time_ns - start->time_ns) / NSEC_PER_MSEC);
 }
 
-/* A stream of the driver's own, with no handle, does a context's recording or waiting. */
 static CUresult get_for_context(struct cpu_stream **stream, struct cpu_scope **scope,
 				struct cpu_event **event, CUcontext handle, CUevent event_handle)
 {
@@ -247,8 +246,7 @@ static CUresult get_for_context(struct cpu_stream **stream, struct cpu_scope **s
 	TRY(get_event(event, event_handle));
 	TRY(cpu_capture_check_context(context));
 	*scope = green ? &green->scope : &context->all_streams;
-	*stream = cpu_stream_create(context, CU_STREAM_NON_BLOCKING);
-	cpu_close(*stream);
+	*stream = cpu_stream_create_private(context);
 	return cpu_stream_push(*stream, (*scope)->barrier, NULL);
 }
 

@@ -83,11 +83,11 @@ void cpu_node_add_body(struct cpu_node *node, struct cpu_graph *body);
 CUresult cpu_node_rework(struct cpu_work **work, const struct cpu_node *node,
 			 const CUgraphNodeParams *params);
 CUresult cpu_node_get_typed(struct cpu_node **node, CUgraphNode handle, CUgraphNodeType type);
-CUresult cpu_node_add(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+CUresult cpu_node_add(CUgraphNode *handle, CUgraph graph_handle, const CUgraphNode *dependencies,
 		      const CUgraphEdgeData *data, size_t count, CUgraphNodeParams *params);
 /* Sets the parameters of a node, or with @exec of its counterpart there. */
-CUresult cpu_node_set(CUgraphNode node, const CUgraphNodeParams *params);
-CUresult cpu_exec_set(CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams *params);
+CUresult cpu_node_set(CUgraphNode handle, const CUgraphNodeParams *params);
+CUresult cpu_exec_set(CUgraphExec exec, CUgraphNode original, const CUgraphNodeParams *params);
 
 /* Writes the address back to @params. */
 CUresult cpu_alloc_work(struct cpu_work **work, CUDA_MEM_ALLOC_NODE_PARAMS_v2 *params);

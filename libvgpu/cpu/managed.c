@@ -2,9 +2,13 @@
 /* Advice on managed memory. Nothing needs to move here, so it is only checked and remembered. */
 #include "cpu/graph.h"
 
+typedef unsigned __int128 accessors;
+
+#define ACCESSOR(ordinal) ((accessors)1 << ((ordinal)-CU_DEVICE_CPU))
+
 struct cpu_advice {
 	bool read_mostly;
-	uint32_t accessed_by; /* bit 0 is the host, and device n is bit n + 1 */
+	accessors accessed_by;
 	CUmemLocation preferred;
 	CUmemLocation prefetched;
 };
@@ -55,10 +59,10 @@ static void advise(struct cpu_advice *page, CUmem_advise advice, CUmemLocation l
 		page->preferred = (CUmemLocation){ 0 };
 		break;
 	case CU_MEM_ADVISE_SET_ACCESSED_BY:
-		page->accessed_by |= 1u << (ordinal_of(location) + 1);
+		page->accessed_by |= ACCESSOR(ordinal_of(location));
 		break;
 	case CU_MEM_ADVISE_UNSET_ACCESSED_BY:
-		page->accessed_by &= ~(1u << (ordinal_of(location) + 1));
+		page->accessed_by &= ~ACCESSOR(ordinal_of(location));
 		break;
 	}
 }
@@ -193,10 +197,15 @@ static struct cpu_advice common_advice(struct pages pages)
 	return common;
 }
 
-static void list_accessors(int *ordinals, size_t count, uint32_t accessed_by)
+static void list_accessors(int *ordinals, size_t count, accessors accessed_by)
 {
-	for (size_t i = 0; i < count; i++, accessed_by &= accessed_by - 1)
-		ordinals[i] = accessed_by ? __builtin_ctz(accessed_by) - 1 : CU_DEVICE_INVALID;
+	size_t found = 0;
+
+	for (int ordinal = CU_DEVICE_CPU; ordinal < cpu_device_count && found < count; ordinal++)
+		if (accessed_by & ACCESSOR(ordinal))
+			ordinals[found++] = ordinal;
+	while (found < count)
+		ordinals[found++] = CU_DEVICE_INVALID;
 }
 
 CALL(cuMemRangeGetAttribute, NEEDS_INIT, void *data, size_t data_size,

@@ -59,7 +59,7 @@ struct cpu_memory {
 };
 
 /* Zeroed and published. Memory of a pool or graph has no @context. */
-CUresult cpu_memory_allocate(struct cpu_memory **memory, enum cpu_memory_kind kind, size_t size,
+CUresult cpu_memory_allocate(struct cpu_memory **result, enum cpu_memory_kind kind, size_t size,
 			     struct cpu_device *device, struct cpu_context *context);
 /* Publishes addresses that the caller has found, unless they overlap known ones. */
 struct cpu_memory *cpu_memory_adopt(enum cpu_memory_kind kind, uint64_t start, size_t size,
@@ -122,7 +122,7 @@ bool cpu_heap_free(struct cpu_context *context, uint64_t address);
 void cpu_heap_destroy(struct cpu_heap *heap);
 
 CUresult cpu_copy_work(struct cpu_work **work, struct cpu_context *context,
-		       const CUDA_MEMCPY3D *copy);
+		       const CUDA_MEMCPY3D *params);
 bool cpu_copy_is_pageable(const struct cpu_work *work);
 
 enum cpu_copy_mode {
@@ -131,7 +131,7 @@ enum cpu_copy_mode {
 };
 
 /* Returns when the driver's documentation says that a copy of this kind does. */
-CUresult cpu_copy(const CUDA_MEMCPY3D *copy, CUstream stream, enum cpu_copy_mode mode);
+CUresult cpu_copy(const CUDA_MEMCPY3D *params, CUstream handle, enum cpu_copy_mode mode);
 /* Whether @starts cuts a batch of @total operations into @count runs. */
 bool cpu_are_batch_starts(const size_t *starts, size_t count, size_t total);
 CUresult cpu_memset_work(struct cpu_work **work, const CUDA_MEMSET_NODE_PARAMS_v2 *params);

@@ -81,7 +81,7 @@ extern const struct cpu_class cpu_function_class, cpu_kernel_class;
 /* @context may be NULL for a managed variable. */
 CUresult cpu_variable_allocate(struct cpu_memory **memory, const struct ptx_variable *variable,
 			       struct cpu_context *context);
-CUresult cpu_module_create(struct cpu_module **module, struct cpu_context *context,
+CUresult cpu_module_create(struct cpu_module **result, struct cpu_context *context,
 			   struct cpu_image *image, struct cpu_library *library);
 struct cpu_function *cpu_module_function(struct cpu_module *module, size_t index);
 /* NULL when out of memory. A variable that is NULL has the address 0. */

@@ -142,16 +142,8 @@ CALL(cuMemAllocFromPoolAsync, NEEDS_INIT, CUdeviceptr *address, size_t size, CUm
 	return allocate(address, size, pool, stream);
 }
 
-static CUresult run_free(struct cpu_work *work, struct cpu_context *context)
-{
-	cpu_close(work->object.uses.items[0]);
-	return CUDA_SUCCESS;
-}
-
 CUresult cpu_pool_free(struct cpu_memory *memory, struct cpu_stream *stream)
 {
-	struct cpu_work *work;
-
 	if (memory->kind == CPU_MEMORY_GRAPH)
 		return cpu_graph_memory_free(memory, stream);
 	/* Only the first free finds it charged. */
@@ -160,14 +152,10 @@ CUresult cpu_pool_free(struct cpu_memory *memory, struct cpu_stream *stream)
 	cpu_memory_uncharge(memory);
 	if (memory->pool)
 		container_of(memory->pool, struct pool, object)->used -= memory->size;
-	if (!stream) {
-		cpu_close(memory);
-		return CUDA_SUCCESS;
-	}
-	work = cpu_work_create(sizeof(*work), NULL, CU_GRAPH_NODE_TYPE_MEM_FREE, run_free);
-	work->survives_errors = true;
-	cpu_use(work, memory);
-	return cpu_stream_submit(stream, work);
+	if (stream)
+		return cpu_stream_close_later(stream, memory);
+	cpu_close(memory);
+	return CUDA_SUCCESS;
 }
 
 CALL(cuMemFreeAsync, NEEDS_INIT, CUdeviceptr address, CUstream handle)

@@ -22,6 +22,14 @@ struct cpu_stream *cpu_stream_create(struct cpu_context *context, unsigned int f
 	return stream;
 }
 
+struct cpu_stream *cpu_stream_create_private(struct cpu_context *context)
+{
+	struct cpu_stream *stream = cpu_stream_create(context, CU_STREAM_NON_BLOCKING);
+
+	cpu_close(stream);
+	return stream;
+}
+
 static struct cpu_stream *per_thread_stream(struct cpu_context *context)
 {
 	struct cpu_list *handles = &cpu_thread.streams;
@@ -133,6 +141,22 @@ CUresult cpu_stream_submit(struct cpu_stream *stream, struct cpu_work *work)
 	if (stream->capture)
 		return cpu_capture_add(stream, work);
 	return cpu_stream_push(stream, (struct cpu_fence){ 0 }, work);
+}
+
+static CUresult run_close(struct cpu_work *work, struct cpu_context *context)
+{
+	cpu_close(work->object.uses.items[0]);
+	return CUDA_SUCCESS;
+}
+
+CUresult cpu_stream_close_later(struct cpu_stream *stream, void *object)
+{
+	struct cpu_work *work =
+		cpu_work_create(sizeof(*work), NULL, CU_GRAPH_NODE_TYPE_EMPTY, run_close);
+
+	work->survives_errors = true;
+	cpu_use(work, object);
+	return cpu_stream_submit(stream, work);
 }
 
 CUresult cpu_synchronized(struct cpu_context *context)

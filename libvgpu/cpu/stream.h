@@ -27,7 +27,7 @@ void cpu_work_run(struct cpu_work *work, struct cpu_context *context);
 
 CUresult cpu_host_work(struct cpu_work **work, CUhostFn function, void *data);
 CUresult cpu_memop_work(struct cpu_work **work, const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2 *params);
-CUresult cpu_event_work(struct cpu_work **work, CUgraphNodeType type, CUevent event);
+CUresult cpu_event_work(struct cpu_work **work, CUgraphNodeType type, CUevent handle);
 
 /* The queue for a stream whose last entry is @tail. */
 CUresult cpu_queue_choose(struct cpu_queue **queue, const struct cpu_device *device,
@@ -61,6 +61,8 @@ struct cpu_stream {
 extern const struct cpu_class cpu_stream_class;
 
 struct cpu_stream *cpu_stream_create(struct cpu_context *context, unsigned int flags);
+/* A non-blocking stream with no handle, which lasts for this call. */
+struct cpu_stream *cpu_stream_create_private(struct cpu_context *context);
 /* Creates a stream for the application. @green may be NULL. */
 CUresult cpu_stream_open(CUstream *handle, struct cpu_context *context, struct cpu_green *green,
 			 unsigned int flags, int priority);
@@ -72,6 +74,8 @@ CUresult cpu_stream_get(struct cpu_stream **stream, CUstream handle);
 CUresult cpu_stream_submit(struct cpu_stream *stream, struct cpu_work *work);
 /* Queues a wait for @after and then @work, which may be NULL. */
 CUresult cpu_stream_push(struct cpu_stream *stream, struct cpu_fence after, struct cpu_work *work);
+/* Closes @object when @stream gets there. */
+CUresult cpu_stream_close_later(struct cpu_stream *stream, void *object);
 /* Makes @stream wait for what the streams of @scope hold now. */
 CUresult cpu_stream_follow(struct cpu_stream *stream, const struct cpu_scope *scope);
 /* Waits for what @stream holds now. */

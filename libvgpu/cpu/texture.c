@@ -9,6 +9,7 @@ struct texture {
 	CUDA_RESOURCE_DESC resource;
 	CUDA_RESOURCE_VIEW_DESC view;
 	bool has_view;
+	bool destroyed; /* for the application, but not yet for kernels */
 };
 
 static const struct cpu_class texture_class, surface_class;
@@ -221,16 +222,27 @@ CALL(cuSurfObjectCreate, NEEDS_CONTEXT, CUsurfObject *handle, const CUDA_RESOURC
 	return ANSWER(handle, (uintptr_t)cpu_publish(surface));
 }
 
-static CUresult destroy(const struct cpu_class *class, uint64_t handle)
+static struct texture *get(const struct cpu_class *class, uint64_t handle)
 {
 	struct texture *texture = cpu_lookup(class, (void *)handle);
 
+	return texture && !texture->destroyed ? texture : NULL;
+}
+
+/* Programs destroy these straight after a launch, which GPUs tolerate. */
+static CUresult destroy(const struct cpu_class *class, uint64_t handle)
+{
+	struct texture *texture = get(class, handle);
+	struct cpu_context *context;
+	struct cpu_stream *stream;
+
 	if (!texture)
 		return handle ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
-	/* Programs destroy these straight after a launch, which GPUs tolerate. */
-	cpu_context_finish(texture->object.context);
-	cpu_close(texture);
-	return CUDA_SUCCESS;
+	texture->destroyed = true;
+	context = texture->object.context;
+	stream = cpu_stream_create_private(context);
+	TRY(cpu_stream_follow(stream, &context->all_streams));
+	return cpu_stream_close_later(stream, texture);
 }
 
 CALL(cuTexObjectDestroy, NEEDS_INIT, CUtexObject handle)
@@ -245,21 +257,21 @@ CALL(cuSurfObjectDestroy, NEEDS_INIT, CUsurfObject handle)
 
 CALL(cuTexObjectGetResourceDesc, NEEDS_INIT, CUDA_RESOURCE_DESC *resource, CUtexObject handle)
 {
-	const struct texture *texture = cpu_lookup(&texture_class, (void *)handle);
+	const struct texture *texture = get(&texture_class, handle);
 
 	return texture ? ANSWER(resource, texture->resource) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CALL(cuTexObjectGetTextureDesc, NEEDS_INIT, CUDA_TEXTURE_DESC *sampler, CUtexObject handle)
 {
-	const struct texture *texture = cpu_lookup(&texture_class, (void *)handle);
+	const struct texture *texture = get(&texture_class, handle);
 
 	return texture ? ANSWER(sampler, texture->image.sampler) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CALL(cuTexObjectGetResourceViewDesc, NEEDS_INIT, CUDA_RESOURCE_VIEW_DESC *view, CUtexObject handle)
 {
-	const struct texture *texture = cpu_lookup(&texture_class, (void *)handle);
+	const struct texture *texture = get(&texture_class, handle);
 
 	return texture && texture->has_view ? ANSWER(view, texture->view)
 					    : CUDA_ERROR_INVALID_VALUE;
@@ -267,7 +279,7 @@ CALL(cuTexObjectGetResourceViewDesc, NEEDS_INIT, CUDA_RESOURCE_VIEW_DESC *view, 
 
 CALL(cuSurfObjectGetResourceDesc, NEEDS_INIT, CUDA_RESOURCE_DESC *resource, CUsurfObject handle)
 {
-	const struct texture *surface = cpu_lookup(&surface_class, (void *)handle);
+	const struct texture *surface = get(&surface_class, handle);
 
 	return surface ? ANSWER(resource, surface->resource) : CUDA_ERROR_INVALID_VALUE;
 }

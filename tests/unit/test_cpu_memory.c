@@ -273,6 +273,24 @@ static void textures_and_surfaces_see_their_array(void **state)
 	FAILS(ILLEGAL_ADDRESS, cuStreamSynchronize(rig_stream));
 }
 
+static void a_destroyed_texture_serves_earlier_launches(void **state)
+{
+	CUdeviceptr texel = rig_new_word(), word = rig_new_word();
+	CUDA_RESOURCE_DESC resource = {
+		CU_RESOURCE_TYPE_LINEAR, .res.linear = { texel, CU_AD_FORMAT_UNSIGNED_INT32, 1, 4 }
+	};
+	_Atomic uint32_t *gate = rig_hold(rig_stream);
+	CUtexObject texture;
+
+	OK(cuTexObjectCreate(&texture, &resource, &(CUDA_TEXTURE_DESC){ 0 }, NULL));
+	rig_append(rig_stream, texel, 6);
+	OK(rig_launch("fetch", rig_stream, word, texture));
+	OK(cuTexObjectDestroy(texture));
+	FAILS(INVALID_VALUE, cuTexObjectDestroy(texture));
+	*gate = 1;
+	assert_int_equal(rig_read(word), 6);
+}
+
 static void a_view_picks_a_mipmap_level(void **state)
 {
 	CUDA_ARRAY3D_DESCRIPTOR shape = { 4, 0, 0, CU_AD_FORMAT_UNSIGNED_INT32, 1, 0 };
@@ -389,7 +407,8 @@ static void processes_share_memory_and_events(void **state)
 	rig_append(rig_stream, word, 2);
 	OK(cuEventRecord(event, rig_stream));
 
-	assert_int_equal(pipe(down) || pipe(up), 0);
+	assert_int_equal(pipe(down), 0);
+	assert_int_equal(pipe(up), 0);
 	child = fork();
 	if (!child) {
 		dup2(down[0], STDIN_FILENO);
@@ -419,6 +438,7 @@ int main(int count, char **arguments)
 		TEST(another_devices_pool_needs_access),
 		TEST(mappings_alias_join_up_and_obey_their_access),
 		TEST(textures_and_surfaces_see_their_array),
+		TEST(a_destroyed_texture_serves_earlier_launches),
 		TEST(a_view_picks_a_mipmap_level),
 		TEST(a_batch_copies_a_box_out_of_an_array),
 		TEST(the_heap_has_the_size_of_its_limit),

@@ -106,6 +106,15 @@ static void every_attribute_answers(void **state)
 	FAILS(INVALID_DEVICE, cuDeviceGetByPCIBusId(&value, "03:00"));
 }
 
+static void every_limit_can_be_read(void **state)
+{
+	size_t value;
+
+	for (int limit = 0; limit < CU_LIMIT_MAX; limit++)
+		OK(cuCtxGetLimit(&value, limit));
+	FAILS(UNSUPPORTED_LIMIT, cuCtxSetLimit(CU_LIMIT_SHMEM_SIZE, 1));
+}
+
 static void count_message(void *count, CUlogLevel level, char *message, size_t length)
 {
 	*(int *)count += length == strlen(message);
@@ -206,6 +215,7 @@ int main(void)
 		TEST(contexts_share_only_a_librarys_managed_variables),
 		TEST(shared_memory_limits_launches_and_occupancy),
 		TEST(every_attribute_answers),
+		TEST(every_limit_can_be_read),
 		TEST(the_log_names_failed_calls),
 		TEST(core_dumps_keep_settings_but_stay_off),
 		TEST(a_texture_reference_has_one_binding),

@@ -89,7 +89,8 @@ static void a_full_queue_blocks_its_caller(void **state)
 	assert_int_equal(progress, QUEUE_DEPTH - 1);
 	*gate = 1;
 	pthread_join(thread, NULL);
-	rig_await(word, 2 * QUEUE_DEPTH - 1);
+	OK(cuStreamSynchronize(rig_stream));
+	assert_int_equal(*word, 2 * QUEUE_DEPTH - 1);
 }
 
 static void block_until_set(void *word)

@@ -1,0 +1,196 @@
+# SPDX-License-Identifier: MIT
+"""The CPU device's exports and variables. Its calls are tested in unit/test_cpu_*.c."""
+
+import json
+import os
+import re
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, output, run, run_on_cpu
+
+DRIVER = BUILD / "lib/vgpu/libvgpu-cpu.so"
+NVCC = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin/nvcc"
+INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, NO_BINARY, NOT_SUPPORTED = 1, 100, 101, 209, 801
+
+PRELUDE = """
+import json, sys
+from ctypes import *
+cuda = CDLL("libcuda.so.1")
+
+def finish(value):
+    print(json.dumps(value))
+    sys.exit()
+
+def call(name, *arguments):
+    if result := getattr(cuda, name)(*arguments):
+        finish(result)
+
+def get(name, *arguments):
+    value = c_void_p()
+    call(name, byref(value), *arguments)
+    return value
+
+call("cuInit", 0)
+"""
+
+UUIDS = """
+buffers = [create_string_buffer(16) for _ in range(get("cuDeviceGetCount").value)]
+for ordinal, buffer in enumerate(buffers):
+    call("cuDeviceGetUuid_v2", buffer, ordinal)
+finish([buffer.raw.hex() for buffer in buffers])
+"""
+
+KERNEL = """
+struct Big { char bytes[5000]; };
+__device__ int table[10];
+extern "C" __global__ void __launch_bounds__(128) store(int *to, char tag, Big big)
+{
+    *to = table[tag] + big.bytes[1] + 1;
+}
+"""
+
+LAUNCH = """
+get("cuCtxCreate_v2", 0, 0)
+module = get("cuModuleLoad", sys.argv[1].encode())
+function = get("cuModuleGetFunction", module, b"store")
+offset, size, layout = c_size_t(), c_size_t(), []
+while not cuda.cuFuncGetParamInfo(function, c_size_t(len(layout)), byref(offset), byref(size)):
+    layout.append([offset.value, size.value])
+get("cuModuleGetGlobal_v2", byref(size), module, b"table")
+
+word, zeros = get("cuMemAlloc_v2", c_size_t(4)), create_string_buffer(5000)
+arguments = (c_void_p * 3)(addressof(word), addressof(zeros), addressof(zeros))
+call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, None, arguments, None)
+finish({
+    "layout": layout,
+    "table": size.value,
+    "threads": get("cuFuncGetAttribute", 0, function).value,
+    "major": get("cuDeviceGetAttribute", 75, 0).value,
+    "stored": get("cuMemcpyDtoH_v2", word, c_size_t(4)).value or 0,
+})
+"""
+
+TENSOR_MAP = """
+get("cuCtxCreate_v2", 0, 0)
+room, address = create_string_buffer(256), get("cuMemAlloc_v2", c_size_t(4096)).value
+tensor = c_void_p(addressof(room) + -addressof(room) % 128)
+sizes, box, steps = (c_uint64 * 2)(32, 32), (c_uint32 * 2)(16, 16), (c_uint32 * 2)(1, 1)
+
+def encode(address, stride):
+    return cuda.cuTensorMapEncodeTiled(
+        tensor, 0, 2, c_void_p(address), sizes, byref(c_uint64(stride)), box, steps, 0, 0, 0, 0)
+
+results = [encode(address, 33), encode(address + 1, 32), encode(address + 16, 32)]
+direct = room.raw
+encode(address, 32)
+results += [room.raw != direct, cuda.cuTensorMapReplaceAddress(tensor, c_void_p(address + 16))]
+finish([*results, room.raw == direct])
+"""
+
+# Fifty pairs of writes with nothing to order them: which came last?
+RACE = """
+get("cuCtxCreate_v2", 0, 0)
+word, graph = get("cuMemAlloc_v2", c_size_t(4)), get("cuGraphCreate", 0)
+for value in (1, 2):
+    memset = (c_uint64 * 5)(word.value, 0, 4 << 32 | value, 1, 1)
+    get("cuGraphAddMemsetNode", graph, None, c_size_t(0), memset, None)
+instance, winners = get("cuGraphInstantiateWithFlags", graph, c_uint64(0)), set()
+for _ in range(50):
+    call("cuGraphLaunch", instance, None)
+    winners.add(get("cuMemcpyDtoH_v2", word, c_size_t(4)).value)
+finish(sorted(winners))
+"""
+
+
+def drive(script, *arguments, **variables):
+    """What the script found, or the first error of its calls; and the driver's messages."""
+    result = run_on_cpu(sys.executable, "-c", PRELUDE + script, *arguments, env=variables)
+    return json.loads(output(result)), result.stderr
+
+
+def uuids(**variables):
+    return drive(UUIDS, **{"VGPU_CPU_DEVICES": "3", **variables})[0]
+
+
+@pytest.fixture(scope="module", params=["cubin", "fatbin"])
+def machine_code(request, tmp_path_factory):
+    source = tmp_path_factory.mktemp("kernel") / "store.cu"
+    source.write_text(KERNEL)
+    image = source.with_suffix(f".{request.param}")
+    target = "-gencode=arch=compute_90,code=sm_90"
+    output(run(NVCC, f"--{request.param}", target, "-o", image, source))
+    return image
+
+
+def test_it_exports_the_driver_api_and_nothing_else():
+    names = output(run("nm", "-D", "--defined-only", "-j", DRIVER)).split()
+    assert [name for name in names if not re.match("cu[A-Z]", name)] == []
+    assert {"cuInit", "cuCtxCreate_v4", "cuMemcpyHtoD_v2_ptds", "cuLaunchKernel_ptsz"} < set(names)
+
+
+def test_an_unsupported_call_fails_and_is_named_once():
+    results, log = drive("finish([cuda.cuMulticastCreate(None, None) for _ in range(2)])")
+    assert results == [NOT_SUPPORTED] * 2
+    assert log == "vgpu: the CPU device does not support cuMulticastCreate\n"
+
+
+def test_uuids_follow_the_id_and_the_ordinal():
+    first, second = uuids(VGPU_CPU_ID="a"), uuids(VGPU_CPU_ID="b")
+    assert len({*first, *second}) == 6
+    assert uuids(VGPU_CPU_ID="a", VGPU_CPU_DEVICES=" 64\r\n")[:3] == first
+
+
+def test_visible_devices_filters_and_reorders():
+    a, b, c = uuids()
+    named = f"GPU-{uuid.UUID(b)}"
+    assert uuids(CUDA_VISIBLE_DEVICES="2, 0\r\n") == [c, a]
+    assert uuids(CUDA_VISIBLE_DEVICES=f"{named},0") == [b, a]
+    assert uuids(CUDA_VISIBLE_DEVICES=named[:18].swapcase()) == [b]
+    assert uuids(CUDA_VISIBLE_DEVICES="1,3,0") == [b]
+    assert uuids(CUDA_VISIBLE_DEVICES="") == NO_DEVICE
+    assert uuids(CUDA_VISIBLE_DEVICES=f"1,{named}") == INVALID_DEVICE
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("VGPU_CPU_DEVICES", "0"),
+        ("VGPU_CPU_DEVICES", "65"),
+        ("VGPU_CPU_DEVICES", "two"),
+        ("VGPU_CPU_STRESS", "-1"),
+        ("VGPU_CPU_DRY_RUN", "1"),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    result, log = drive(UUIDS, **{name: value})
+    assert result == INVALID_VALUE
+    assert re.fullmatch(f'vgpu: {name} is "{value}": set it to .*\n', log)
+
+
+def test_stress_shows_up_a_missing_edge():
+    assert drive(RACE)[0] == [2]
+    assert drive(RACE, VGPU_CPU_STRESS="1")[0] == [1, 2]
+
+
+def test_machine_code_is_refused(machine_code):
+    result, log = drive(LAUNCH, machine_code)
+    assert result == NO_BINARY
+    assert "no PTX" in log
+
+
+@pytest.mark.parametrize("capability", ["sm_90", "90", " 9.0\r\n"])
+def test_a_dry_run_knows_machine_code_and_computes_nothing(machine_code, capability):
+    result, log = drive(LAUNCH, machine_code, VGPU_CPU_DRY_RUN=capability)
+    layout = [[0, 8], [8, 1], [9, 5000]]
+    assert result == {"layout": layout, "table": 40, "threads": 128, "major": 9, "stored": 0}
+    assert log == "vgpu: dry run as sm_90: kernels are skipped, so no result is computed\n"
+
+
+def test_tensor_maps_need_a_dry_run_as_sm_90():
+    expected = [INVALID_VALUE, INVALID_VALUE, 0, True, 0, True]
+    assert drive(TENSOR_MAP, VGPU_CPU_DRY_RUN="sm_90")[0] == expected
+    assert drive(TENSOR_MAP)[0][:3] == [NOT_SUPPORTED] * 3
