@@ -40,3 +40,9 @@ def test_each_thread_reports_its_failed_assertion(program):
         run_on_cpu(program, "failed_assertion").stderr,
     )
     assert reports == ["6", "7"]
+
+
+def test_separately_compiled_code_runs():
+    cases = ["address_spaces", "calls_and_branches", "math_library", "virtual_calls_and_the_heap"]
+    printed = output(run_on_cpu(APPS / "kernels-separate", *cases))
+    assert printed.splitlines() == [f"{case}: ok" for case in cases]
