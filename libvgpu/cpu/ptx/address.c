@@ -94,8 +94,7 @@ static PTX_VECTOR u32 translate_wide(const u64 *bases, u64 add, u64 keep,
 	const u64 start = view->start, last = view->size - size, origin = (uintptr_t)view->host;
 	u32 strays = 0;
 
-	for_all_lanes(lane)
-	{
+	for_all_lanes(lane) {
 		u64 address = (bases[lane] + add) & keep, offset = address - start;
 		u64 wrong = offset | (last - offset) | -(address & (size - 1));
 
@@ -112,8 +111,7 @@ static PTX_VECTOR u32 translate_narrow(const u32 *bases, u32 add, const struct p
 	const u64 origin = (uintptr_t)view->host;
 	u32 strays = 0;
 
-	for_all_lanes(lane)
-	{
+	for_all_lanes(lane) {
 		u32 offset = bases[lane] + add;
 		u32 wrong = offset | (last - offset) | -(offset & (size - 1));
 

@@ -98,7 +98,8 @@ static PTX_VECTOR u32 all_members(const u32 *members, u32 mask)
 {
 	u32 lanes = 0;
 
-	for_all_lanes(lane) lanes |= members[lane] & -(u32)((mask & ptx_lane_bit[lane]) != 0);
+	for_all_lanes(lane)
+		lanes |= members[lane] & -(u32)((mask & ptx_lane_bit[lane]) != 0);
 	return lanes;
 }
 
@@ -166,7 +167,8 @@ static void ballot(void *out, const void *first, const void *second, const void 
 {
 	u32 votes = ptx_true_lanes(first) & mask;
 
-	for_all_lanes(lane)((u32 *)out)[lane] = votes & ((const u32 *)third)[lane];
+	for_all_lanes(lane)
+		((u32 *)out)[lane] = votes & ((const u32 *)third)[lane];
 }
 
 static void redux(void *out, const void *first, const void *second, const void *third,

@@ -20,28 +20,32 @@ static PTX_VECTOR u32 true_lanes(const u32 *predicate)
 {
 	u32 lanes = 0;
 
-	for_all_lanes(lane) lanes |= predicate[lane] & ptx_lane_bit[lane];
+	for_all_lanes(lane)
+		lanes |= predicate[lane] & ptx_lane_bit[lane];
 	return lanes;
 }
 
 static PTX_VECTOR void blend32(u32 *to, const u32 *from, u32 mask)
 {
-	for_all_lanes(lane) to[lane] ^=
-		(to[lane] ^ from[lane]) & -(u32)((mask & ptx_lane_bit[lane]) != 0);
+	for_all_lanes(lane)
+		to[lane] ^= (to[lane] ^ from[lane]) & -(u32)((mask & ptx_lane_bit[lane]) != 0);
 }
 
 static PTX_VECTOR void blend64(u64 *to, const u64 *from, u32 mask)
 {
-	for_all_lanes(lane) to[lane] ^=
-		(to[lane] ^ from[lane]) & (u64)(s64) - ((mask & ptx_lane_bit[lane]) != 0);
+	for_all_lanes(lane)
+		to[lane] ^=
+			(to[lane] ^ from[lane]) & (u64)(s64) - ((mask & ptx_lane_bit[lane]) != 0);
 }
 
 static PTX_VECTOR void fill(void *array, unsigned int width, u64 value)
 {
 	if (width == 8) {
-		for_all_lanes(lane)((u64 *)array)[lane] = value;
+		for_all_lanes(lane)
+			((u64 *)array)[lane] = value;
 	} else {
-		for_all_lanes(lane)((u32 *)array)[lane] = value;
+		for_all_lanes(lane)
+			((u32 *)array)[lane] = value;
 	}
 }
 
