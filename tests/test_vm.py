@@ -21,15 +21,33 @@ COPY_LOOP = BUILD / "tests/vm/copy_loop"
 COPY_SIZE = 64 << 20
 
 
-@pytest.fixture(scope="module", params=SERIES)
-def guest(request):
-    """One boot of each kernel. Tests leave it as they found it: module loaded, nothing attached."""
-    with Guest(request.param) as booted:
-        booted.add_adapter()
-        booted.load_module()
-        booted.install_library()
-        booted.start_daemon("cpu:2")
-        yield booted
+@pytest.fixture(scope="module")
+def guests():
+    """One guest of each kernel, on one Ethernet. Each has the module, and a vgpud with two GPUs.
+
+    Tests leave them as they found them, with nothing attached.
+    """
+    with contextlib.ExitStack() as stack:
+        booting = {}
+        for number, (series, end) in enumerate(zip(SERIES, socket.socketpair(), strict=True), 1):
+            with end:
+                booting[series] = stack.enter_context(Guest(series, number, end))
+        for each in booting.values():
+            each.wait_for_boot()
+            each.add_adapter()
+            each.load_module()
+            each.install_library()
+            each.start_daemon("cpu:2")
+        yield booting
+
+
+@pytest.fixture(scope="class", params=SERIES)
+def guest(guests, request):
+    return guests[request.param]
+
+
+# Emulation is slow, so what the kernel's version cannot change is tested on one.
+on_one_kernel = pytest.mark.parametrize("guest", ["6.12"], indirect=True)
 
 
 def detach_all(guest):
@@ -104,7 +122,8 @@ def assert_refused(guest, script, *words):
 
 @pytest.mark.parametrize("program", SELFTESTS)
 def test_selftests(guest, program):
-    said = guest.must(shlex.quote(str(BUILD / "tests/selftests" / program)), timeout=900)
+    path = shlex.quote(str(BUILD / "tests/selftests" / program))
+    said = guest.must(f"VGPU_TEST_ADDRESS={guest.address} {path}", timeout=900)
     assert re.search(r"pass:[1-9]\d* fail:0 xfail:0 xpass:0 skip:0 error:0", said), said
 
 
@@ -113,11 +132,19 @@ def test_the_user_is_unprivileged_and_at_the_default_lock_limit(guest):
     assert said.split() == [str(USER), "8192", "CapEff:", "0" * 16]
 
 
-@pytest.mark.parametrize("runtime", ["", "-shared"], ids=["static", "shared"])
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_plain_nvcc_program_computes_over_rdma(guest, node, name, runtime):
-    run_sample(guest, name + runtime)
-    assert counters(guest)["doorbells"] > 0
+class TestPrograms:
+    @pytest.fixture(scope="class", autouse=True)
+    def shared_node(self, guest):
+        guest.attach(f"{guest.address}:0")
+        yield
+        doorbells = counters(guest)["doorbells"]
+        detach_all(guest)
+        assert doorbells > 0
+
+    @pytest.mark.parametrize("runtime", ["", "-shared"], ids=["static", "shared"])
+    @pytest.mark.parametrize("name", SAMPLES)
+    def test_a_plain_nvcc_program_computes_over_rdma(self, guest, name, runtime):
+        run_sample(guest, name + runtime)
 
 
 def test_warm_launches_need_few_round_trips(guest, node):
@@ -136,17 +163,20 @@ def test_a_large_copy_bypasses_the_rings(guest, node, memory):
     assert by_the_module["window_bytes"] > 2 * COPY_SIZE * 0.99
 
 
+@on_one_kernel
 def test_a_copy_is_right_with_no_memory_to_lock(guest, node):
     said = guest.must("ulimit -l 0\n" + as_user([APPS / "vector_add"]))
     assert said.startswith("vector_add: ok")
     assert counters(guest)["window_bytes"] == 0
 
 
+@on_one_kernel
 @pytest.mark.parametrize("subject", ["async", "copy", "process", "thread"])
 def test_conformance_over_rdma(guest, node, subject):
     run_cases(guest, "--quick", f"{subject}.*")
 
 
+@on_one_kernel
 def test_two_gpus_of_a_host_share_a_connection(guest, attach):
     assert attach("all").split() == ["/dev/vgpu0", "/dev/vgpu1"]
     listed = guest.must(as_user([APPS / "list_devices"])).splitlines()
@@ -155,12 +185,14 @@ def test_two_gpus_of_a_host_share_a_connection(guest, attach):
 
 
 @pytest.mark.parametrize("link", ["tls", "tcp"])
+@on_one_kernel
 def test_an_attachment_may_use_a_socket(guest, attach, link):
     attach(options=f"--link {link}")
     run_sample(guest, "vector_add")
     assert counters(guest)["doorbells"] == 0
 
 
+@on_one_kernel
 def test_the_nodes_permissions_decide_who_may_use_which_gpu(guest, attach):
     closed = attach(0, "--mode 600")
     result = guest.run(as_user([APPS / "list_devices"]))
@@ -210,6 +242,7 @@ def test_unload_detaches_and_then_attach_says_what_is_missing(guest, node):
         assert_refused(guest, attach, "module is not loaded", "insmod")
 
 
+@on_one_kernel
 def test_without_an_rdma_device_attach_refuses_rdma_and_chooses_tls(guest, attach):
     guest.must("rdma link delete rxe0")
     try:
@@ -221,6 +254,7 @@ def test_without_an_rdma_device_attach_refuses_rdma_and_chooses_tls(guest, attac
         guest.add_adapter()
 
 
+@on_one_kernel
 def test_with_an_rdma_device_attach_chooses_it_and_warns(guest, attach):
     result = guest.run(f"vgpuctl attach --key {KEY} {guest.address}:0")
     assert output(result) == "/dev/vgpu0\n"
@@ -229,55 +263,58 @@ def test_with_an_rdma_device_attach_chooses_it_and_warns(guest, attach):
     assert devices(guest)[0]["link"] == "rdma"
 
 
+@on_one_kernel
 def test_attach_refuses_a_wrong_key(guest):
     guest.must("vgpuctl keygen /run/other.key")
     assert_refused(guest, f"vgpuctl attach --key /run/other.key {guest.address}:0", "key")
 
 
+@on_one_kernel
 def test_attach_refuses_a_missing_gpu_and_makes_none_of_the_others(guest):
     gpus = f"{guest.address}:0 {guest.address}:7"
     assert_refused(guest, f"vgpuctl attach --key {KEY} {gpus}", "GPU", "7")
 
 
+@on_one_kernel
 def test_attach_refuses_a_user(guest):
     guest.must(f"install -m 600 -o {USER} {KEY} /run/user.key")
     command = as_user(["vgpuctl", "attach", "--key", "/run/user.key", f"{guest.address}:0"])
     assert_refused(guest, command, "root")
 
 
+@on_one_kernel
 def test_a_kernel_warning_fails_the_run(guest):
     with pytest.raises(RigError, match="kernel complained"):
         guest.run("echo '<4>WARNING: planted by a test' >/dev/kmsg")
 
 
-def test_two_guests_compute_and_notice_a_cut_cable():
-    with contextlib.ExitStack() as stack:
-        ends = [stack.enter_context(end) for end in socket.socketpair()]
-        host = stack.enter_context(Guest("6.12", 1, ends[0]))
-        client = stack.enter_context(Guest("6.1", 2, ends[1]))
-        host.add_adapter()
-        host.start_daemon()
-        client.add_adapter()
-        client.load_module()
-        client.install_library()
-        client.must(f"umask 077; printf %s {shlex.quote(host.must(f'cat {KEY}'))} >{KEY}")
-        client.attach(f"{host.address}:0")
+@contextlib.contextmanager
+def silenced(guest):
+    guest.must("tc qdisc add dev eth0 root pfifo limit 0")
+    try:
+        yield
+    finally:
+        guest.must("tc qdisc delete dev eth0 root")
 
-        run_sample(client, "vector_add")
-        run_sample(client, "pipeline")
-        assert counters(client)["window_bytes"] > 0
 
-        job = start_copying(client)
-        host.must("tc qdisc add dev eth0 root pfifo limit 0")
+@pytest.mark.parametrize("guest", ["6.1"], indirect=True)
+def test_two_guests_compute_and_notice_a_dead_network(guests, guest, attach):
+    host = guests["6.12"]
+    guest.must(f"umask 077; printf %s {shlex.quote(host.must(f'cat {KEY}'))} >/run/host.key")
+    guest.attach(f"{host.address}:0", key="/run/host.key")
+    run_sample(guest, "pipeline")
+    assert counters(guest)["window_bytes"] > 0
+
+    def host_has_no_client():
+        said = host.must(f"vgpuctl status --json --key {KEY} --gpu {host.address}:all")
+        return not json.loads(said)["hosts"][0]["clients"]
+
+    job = start_copying(guest)
+    with silenced(guest):
         assert_fails_naming_the_host(job, host)
-        ask = f"vgpuctl status --json --key {KEY} --gpu {host.address}:all"
-        wait_for(
-            lambda: not json.loads(host.must(ask))["hosts"][0]["clients"], "the worker to end", 60
-        )
-
-        host.must("tc qdisc delete dev eth0 root")
-        assert_all_released(client)
-        run_sample(client, "vector_add")
+        wait_for(host_has_no_client, "the worker to end", 60)
+    assert_all_released(guest)
+    run_sample(guest, "vector_add")
 
 
 def test_the_run_script_passes_on_arguments_output_and_status():

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "rig.h"
 
+#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
@@ -93,9 +94,18 @@ static int request_finish(struct request *request)
 	return request->error;
 }
 
+const char *rig_address(void)
+{
+	const char *address = getenv("VGPU_TEST_ADDRESS");
+
+	if (!address)
+		errx(EXIT_FAILURE, "this test changes the machine, so run it by \"make test-vm\"");
+	return address;
+}
+
 struct rig_gpu rig_gpu(void)
 {
-	struct rig_gpu gpu = { .address = RIG_ADDRESS,
+	struct rig_gpu gpu = { .address = rig_address(),
 			       .link = VGPU_LINK_RDMA,
 			       .port_min = RIG_PORT_MIN,
 			       .port_max = RIG_PORT_MAX,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the module's tests share. They run as root, in a guest that has Soft-RoCE at RIG_ADDRESS. */
+/* What the module's tests share. They run as root, in a guest with rxe0 on eth0. */
 #ifndef VGPU_SELFTESTS_RIG_H
 #define VGPU_SELFTESTS_RIG_H
 
@@ -8,7 +8,6 @@
 #include "link/rdma.h"
 #include "uapi/vgpu_netlink.h"
 
-#define RIG_ADDRESS "10.9.0.1"
 #define RIG_PORT_MIN 20000
 #define RIG_PORT_MAX 20007
 #define RIG_NOBODY 65534
@@ -33,6 +32,9 @@ struct rig_listing {
 	bool has[VGPU_ATTR_MAX + 1];
 	uint64_t counter[VGPU_ATTR_MAX + 1];
 };
+
+/* The IPv4 address of eth0, from VGPU_TEST_ADDRESS. */
+const char *rig_address(void);
 
 /* A valid GPU that no other test has. */
 struct rig_gpu rig_gpu(void);

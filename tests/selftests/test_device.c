@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Attaching, proving, and all that a node refuses before it has a connection. */
+#include <arpa/inet.h>
 #include <endian.h>
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <openssl/hmac.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -150,7 +150,7 @@ TEST_F(node, info_is_what_was_attached)
 
 	ASSERT_EQ(0, ioctl(self->fd, VGPU_IOC_INFO, &info));
 	memcpy(&address, &info.address, sizeof(address));
-	EXPECT_EQ(0x0a090001, ntohl(address.sin_addr.s_addr));
+	EXPECT_EQ(inet_addr(rig_address()), address.sin_addr.s_addr);
 	EXPECT_EQ(7777, ntohs(address.sin_port));
 	EXPECT_EQ((uint32_t)self->index, info.index);
 	EXPECT_EQ(VGPU_LINK_RDMA, info.link);

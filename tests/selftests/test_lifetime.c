@@ -21,7 +21,7 @@ FIXTURE_SETUP(process)
 
 	self->index = rig_attach(&gpu);
 	ASSERT_GE(self->index, 0);
-	self->listener = rig_listen(RIG_ADDRESS, &self->offer);
+	self->listener = rig_listen(rig_address(), &self->offer);
 	ASSERT_NE(NULL, self->listener);
 }
 
@@ -100,10 +100,10 @@ TEST_F(process, workers_share_the_ports_until_none_is_left)
 	struct vgpu_rdma_offer offer;
 
 	for (int port = RIG_PORT_MIN + 1; port <= RIG_PORT_MAX; port++)
-		ASSERT_NE(NULL, rig_listen(RIG_ADDRESS, &offer));
-	EXPECT_EQ(NULL, rig_listen(RIG_ADDRESS, &offer));
+		ASSERT_NE(NULL, rig_listen(rig_address(), &offer));
+	EXPECT_EQ(NULL, rig_listen(rig_address(), &offer));
 	vgpu_rdma_listener_close(self->listener);
-	ASSERT_NE(NULL, rig_listen(RIG_ADDRESS, &offer));
+	ASSERT_NE(NULL, rig_listen(rig_address(), &offer));
 	EXPECT_EQ(self->offer.port, offer.port);
 }
 
@@ -194,7 +194,7 @@ static pid_t start_worker(struct vgpu_rdma_offer *offer)
 		abort();
 	child = fork();
 	if (!child) {
-		struct vgpu_rdma_listener *listener = rig_listen(RIG_ADDRESS, offer);
+		struct vgpu_rdma_listener *listener = rig_listen(rig_address(), offer);
 		struct vgpu_link *link;
 		char byte;
 
@@ -252,7 +252,7 @@ TEST_F(lone_client, does_not_hold_up_the_removal_of_the_adapter)
 	EXPECT_NE(0, rig_receive(self->link, &byte, 1));
 	EXPECT_EQ(0, rig_list(self->index).counter[VGPU_ATTR_PINNED_BYTES]);
 	EXPECT_EQ(0, rig_wait(self->worker));
-	EXPECT_EQ(0, system("rdma link add rxe0 type rxe netdev dummy0"));
+	EXPECT_EQ(0, system("rdma link add rxe0 type rxe netdev eth0"));
 }
 
 TEST_HARNESS_MAIN

@@ -19,7 +19,7 @@ FIXTURE(link)
 
 FIXTURE_SETUP(link)
 {
-	ASSERT_TRUE(rig_pair_open(&self->pair, RIG_ADDRESS));
+	ASSERT_TRUE(rig_pair_open(&self->pair, rig_address()));
 }
 
 FIXTURE_TEARDOWN(link)
@@ -151,11 +151,11 @@ TEST_F(link, survives_heartbeats)
 	EXPECT_TRUE(echoes(&self->pair));
 }
 
-TEST(works_over_ipv6)
+TEST_F(link, works_over_ipv6_too)
 {
 	struct rig_pair pair;
 
-	ASSERT_EQ(0, system("ip address replace fd00:9::1/64 dev dummy0 nodad"));
+	ASSERT_EQ(0, system("ip address replace fd00:9::1/64 dev eth0 nodad"));
 	/* The adapter learns of an address a moment after the interface does. */
 	ASSERT_EQ(0,
 		  system("until grep -qs fd00:0009 /sys/class/infiniband/rxe0/ports/1/gids/[0-3];"

@@ -27,7 +27,7 @@ FIXTURE_SETUP(window)
 	struct bench *bench = &self->bench;
 	struct vgpu_link *worker;
 
-	ASSERT_TRUE(rig_pair_open(&bench->pair, RIG_ADDRESS));
+	ASSERT_TRUE(rig_pair_open(&bench->pair, rig_address()));
 	worker = bench->pair.worker;
 	bench->user = rig_pattern(SIZE, 1);
 	bench->staging = rig_pattern(SIZE, 2);

@@ -92,7 +92,7 @@ class Job:
 
 
 class Guest:
-    """Starts booting at once; use it in a `with` statement, which waits for that.
+    """Starts booting at once. Use it in a `with` statement, and first call wait_for_boot().
 
     Two guests whose `cable`s are the ends of a socket pair share an Ethernet, where `number` tells
     them apart. A guest has no other network.
@@ -102,7 +102,6 @@ class Guest:
         linux = kernel(series)
         self.module = BUILD / f"vm/{series}/vgpu.ko"
         self.address = f"10.9.0.{number}"
-        self.interface = "eth0" if cable else "dummy0"
         self._folder = Path(tempfile.mkdtemp(prefix="vgpu-vm-"))
         self.jobs = self._folder / "jobs"
         self.jobs.mkdir()
@@ -145,18 +144,17 @@ class Guest:
             *("-device", f"virtio-net-pci,netdev=cable,mac=52:54:00:00:00:{number:02x},romfile="),
         ]
 
+    def wait_for_boot(self) -> None:
+        if self.answer("ready", TIMEOUT) is None:
+            raise RigError(f"the guest did not boot:\n{self.console()}")
+        self.make_reachable(BUILD, Path.cwd())
+        self.must(
+            "test -e /sys/class/net/eth0 || ip link add eth0 type dummy\n"
+            "ip link set eth0 mtu 9000 up\n"
+            f"ip address add {self.address}/24 dev eth0"
+        )
+
     def __enter__(self) -> "Guest":
-        try:
-            if self.answer("ready", TIMEOUT) is None:
-                raise RigError(f"the guest did not boot:\n{self.console()}")
-            self.make_reachable(BUILD, Path.cwd())
-            self.must(
-                f"ip link set {self.interface} mtu 9000 up\n"
-                f"ip address add {self.address}/24 dev {self.interface}"
-            )
-        except BaseException:
-            self.stop()
-            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -228,7 +226,7 @@ class Guest:
             self.must(shlex.join(["chmod", "a+rx", *closed]))
 
     def add_adapter(self) -> None:
-        self.must(f"rdma link add rxe0 type rxe netdev {self.interface}")
+        self.must("rdma link add rxe0 type rxe netdev eth0")
 
     def load_module(self) -> None:
         self.must(shlex.join(["insmod", str(self.module)]))
@@ -247,9 +245,9 @@ class Guest:
         job.wait_for_text("listening on")
         return job
 
-    def attach(self, gpu: str, options: str = "--link rdma --mode 0666") -> str:
+    def attach(self, gpu: str, options: str = "--link rdma", key: str = KEY) -> str:
         """Returns the node."""
-        return self.must(f"vgpuctl attach --key {KEY} {options} {gpu}").strip()
+        return self.must(f"vgpuctl attach --key {key} {options} {gpu}").strip()
 
 
 def as_user(command: Sequence[Word]) -> str:
