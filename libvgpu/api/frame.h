@@ -22,23 +22,26 @@
 
 enum frame_type {
 	/* From the client */
-	FRAME_CALLS = 1, /* bytes of the call stream, from .offset */
-	FRAME_WINDOWS = 2, /* struct vgpu_window[] over the chunk at .offset; none: use DATA */
+	FRAME_CALLS = 1,    /* bytes of the call stream, from .offset */
+	FRAME_WINDOWS = 2,  /* struct vgpu_window[] over the chunk at .offset; none: use DATA */
 	FRAME_RETURNED = 3, /* callback .id has run */
-	FRAME_STALLED = 4, /* the client waits for credit, which counts as a round trip */
+	FRAME_STALLED = 4,  /* the client waits for credit, which counts as a round trip */
 
 	/* Either way */
-	FRAME_DATA = 16, /* bytes of transfer .id, from .offset */
+	FRAME_DATA = 16,    /* bytes of transfer .id, from .offset */
+	FRAME_CHANGES = 17, /* struct line[] of shared memory .id */
 
 	/* From the worker. In the first three, .offset acknowledges the call stream. */
 	FRAME_CREDIT = 32,
-	FRAME_REPLY = 33, /* the .result and outputs of call .id */
-	FRAME_FAILED = 34, /* a queued call in context .id gave .result; has its 16-bit number */
-	FRAME_CHUNK = 35, /* ready for transfer .id at .offset; by windows if .result is 1 */
-	FRAME_MOVED = 36, /* it is done with that chunk's windows */
+	FRAME_REPLY = 33,    /* the .result and outputs of call .id */
+	FRAME_FAILED = 34,   /* a queued call in context .id gave .result; has its 16-bit number */
+	FRAME_CHUNK = 35,    /* ready for transfer .id at .offset; by windows if .result is 1 */
+	FRAME_MOVED = 36,    /* it is done with that chunk's windows */
 	FRAME_FINISHED = 37, /* it is done with queued transfer .id */
 	FRAME_CALLBACK = 38, /* the stream has reached callback .id, with status .result */
-	FRAME_OUTPUT = 39, /* text that a kernel wrote to descriptor .id, 1 or 2 */
+	FRAME_OUTPUT = 39,   /* text that a kernel wrote to descriptor .id, 1 or 2 */
+	FRAME_HOST_FUNCTION =
+		40, /* run host function .offset; return it as .id, unless that is 0 */
 };
 
 struct frame {
@@ -49,8 +52,8 @@ struct frame {
 	uint64_t offset;
 };
 
-/* The caller waits for a reply. */
-#define CALL_WAITED 1
+#define CALL_WAITED 1	/* the caller waits for a reply */
+#define CALL_COLLECTS 2 /* if it succeeds, the changes to shared memory precede its reply */
 
 /* Starts each call, whose id is its offset in the call stream. */
 struct call_header {

@@ -6,8 +6,7 @@
 #ifndef VGPU_API_OPERATION_H
 #define VGPU_API_OPERATION_H
 
-#include "api/driver.h"
-#include "base/util.h"
+#include "api/place.h"
 
 enum operation {
 	OP_HELLO = 1,
@@ -17,11 +16,19 @@ enum operation {
 	OP_LAUNCH = 5,
 	OP_UPLOAD = 6,
 	OP_DOWNLOAD = 7,
-	OP_DEVICE_COPY = 8,
+	OP_SHARE = 8,
 	OP_CALLBACK = 9,
 	OP_ALLOCATE = 10,
 	OP_FREE = 11,
 	OP_MONITOR = 12,
+	OP_UNSHARE = 13,
+	OP_NODE = 14,
+	OP_HOST_FUNCTION = 15,
+	OP_CAPTURE_INFO = 16,
+	OP_GRAPH_PRINT = 17,
+	OP_LINK = 18,
+	OP_TENSOR_MAP = 19,
+	OP_POINTER_ATTRIBUTE = 20,
 };
 
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */
@@ -41,6 +48,9 @@ struct hello_request {
 	uint64_t features; /* none is defined; unknown ones are ignored */
 	struct slice device;
 	struct slice pinned;
+	uint32_t host;		  /* for the handles that the worker names */
+	uint16_t max_connections; /* CUDA_DEVICE_MAX_CONNECTIONS, or 0 */
+	uint16_t eager_loading;	  /* CUDA_MODULE_LOADING=EAGER */
 };
 
 /* Followed by a struct device_facts for each GPU. */
@@ -66,6 +76,7 @@ struct context_open_request {
 	uint32_t flags;
 	uint32_t primary;
 	uint32_t reserved;
+	CUgreenCtx green; /* the context is this one in another guise, or NULL */
 };
 
 struct context_close_request {
@@ -76,7 +87,7 @@ struct allocation_request {
 	uint64_t size; /* of a row, if there are rows */
 	uint64_t rows; /* 0 unless the allocation is pitched */
 	uint32_t element;
-	uint32_t reserved;
+	uint32_t managed; /* the flags of cuMemAllocManaged, or 0 */
 };
 
 struct allocation_reply {
@@ -88,18 +99,53 @@ struct free_request {
 	uint64_t address;
 };
 
+enum twin_place {
+	TWIN_AT_ADDRESS = 0, /* new pinned memory, in the pinned slice */
+	TWIN_ANYWHERE = 1,   /* new pinned memory */
+	TWIN_EXISTING = 2,   /* managed memory */
+};
+
+/* The reply is the twin's address. OP_UNSHARE takes the id alone. */
+struct share_request {
+	uint64_t id;
+	uint64_t address;
+	uint64_t size;
+	uint32_t place;
+	uint32_t reserved;
+};
+
+/* The reply is the value, in 64 bits. */
+struct pointer_attribute_request {
+	uint64_t address;
+	uint32_t attribute;
+	uint32_t reserved;
+};
+
 #define IMAGE_MAX_SIZE (4 * GIB)
 #define IMAGE_MAX_PRELINKED 65536
 #define JIT_MAX_OPTIONS 64
 #define JIT_LOG_SIZE (16 * KIB)
 
-/* Followed by the options, then the image unless it comes by transfer. */
+enum link_step {
+	LINK_CREATE = 1,
+	LINK_ADD = 2,
+	LINK_COMPLETE = 3,
+	LINK_DESTROY = 4
+};
+
+/*
+ * OP_LOAD and OP_LINK. Followed by the options, the name of a linker's input, and then the image
+ * unless it comes by transfer.
+ */
 struct load_request {
-	uint64_t handle; /* of a module or a library */
+	uint64_t handle; /* of a module, a library or a link */
 	uint64_t image_size;
 	uint64_t transfer;
 	uint32_t option_count;
 	uint32_t prelinked_count; /* fatbins that follow the first, each at a multiple of 8 bytes */
+	uint16_t link_step;
+	uint16_t input_type;
+	uint32_t name_size; /* with its NUL */
 };
 
 /* Only options whose values are numbers. The size of a log asks for that log. */
@@ -108,12 +154,13 @@ struct jit_option {
 	uint64_t value;
 };
 
-/* Followed by the kernels, then the two logs. It comes with a failure too. */
+/* Followed by the kernels or what a link made, then the two logs. It comes with a failure too. */
 struct load_reply {
 	uint32_t kernel_count;
 	uint32_t info_log_size;
 	uint32_t error_log_size;
 	uint32_t reserved;
+	CUlinkState link; /* from LINK_CREATE */
 };
 
 /* Followed by the parameters, then the name with its NUL, padded to 4 bytes. */
@@ -132,6 +179,9 @@ struct parameter {
 
 #define LAUNCH_PACKED 1 /* the program used "extra" */
 #define LAUNCH_COOPERATIVE 2
+/* Instead of launching, these ask about occupancy. The reply is an int. */
+#define LAUNCH_ASK_CLUSTER_SIZE 4
+#define LAUNCH_ASK_CLUSTER_COUNT 8
 
 /* Followed by CUlaunchAttribute[], then the arguments as the kernel sees them. */
 struct launch_request {
@@ -144,26 +194,13 @@ struct launch_request {
 	uint16_t flags;
 };
 
-#define COPY_MAX_SIZE (1024 * GIB)
-
-/* The size of a copy, in bytes, rows and layers. Its bytes travel without the padding. */
-struct extent {
-	uint64_t width;
-	uint64_t height;
-	uint64_t depth;
+enum direction {
+	UPLOAD,
+	DOWNLOAD
 };
-
-/* One side of a copy. */
-struct place {
-	uint64_t address;
-	uint64_t pitch;
-	uint64_t layer_pitch;
-};
-
-enum direction { UPLOAD, DOWNLOAD };
 
 #define COPY_SYNCHRONISES 1 /* the stream is idle when the reply comes */
-#define COPY_IN_ORDER 2 /* earlier work in the stream may write the source */
+#define COPY_IN_ORDER 2	    /* earlier work in the stream may write the source */
 
 /* OP_UPLOAD and OP_DOWNLOAD. Without a transfer, the bytes follow the request or are the reply. */
 struct copy_request {
@@ -175,18 +212,58 @@ struct copy_request {
 	uint32_t reserved;
 };
 
-struct device_copy_request {
-	uint64_t stream;
-	struct place destination;
-	struct place source;
-	struct extent extent;
-};
-
 struct callback_request {
 	uint64_t stream;
 	uint64_t id;
 	uint32_t wants_status; /* it runs after a fault too */
 	uint32_t reserved;
+};
+
+/* The reply is the user object, if one is made. */
+struct host_function_request {
+	uint64_t function; /* the client's number for it */
+	CUstream stream;   /* one under capture; NULL makes a user object with this destructor */
+	uint32_t references;
+	uint32_t flags;
+};
+
+/* The request is the stream. Followed by the dependencies, then their edges. */
+struct capture_info_reply {
+	uint32_t status;
+	uint32_t count;
+	uint64_t id;
+	CUgraph graph;
+};
+
+/* The reply is the text. */
+struct graph_print_request {
+	CUgraph graph;
+	uint64_t flags;
+};
+
+#define BATCH_MAX_OPERATIONS 256 /* of memory operations in a stream or a node */
+
+#define TENSOR_MAX_RANK 5
+
+enum tensor_form {
+	TENSOR_TILED = 1,
+	TENSOR_IM2COL = 2,
+	TENSOR_IM2COL_WIDE = 3,
+	TENSOR_MOVED = 4
+};
+
+/* The reply is the map. */
+struct tensor_map_request {
+	uint64_t address;
+	uint64_t dimensions[TENSOR_MAX_RANK];
+	uint64_t strides[TENSOR_MAX_RANK];
+	uint64_t old_map[sizeof(CUtensorMap) / sizeof(uint64_t)];
+	uint32_t box[TENSOR_MAX_RANK];
+	uint32_t element_strides[TENSOR_MAX_RANK];
+	int32_t lower_corner[TENSOR_MAX_RANK];
+	int32_t upper_corner[TENSOR_MAX_RANK];
+	uint32_t form, type, rank, channels, pixels, interleave, wide_mode, swizzle, promotion,
+		fill;
 };
 
 static inline bool jit_option_is_number(uint64_t option)
@@ -202,7 +279,7 @@ static inline bool jit_option_is_number(uint64_t option)
 	}
 }
 
-/* How much of an attribute's value counts; 0 if it is unknown, or holds a handle. */
+/* How much of an attribute's value counts; 0 if it is unknown, or has an output. */
 static inline size_t launch_attribute_size(CUlaunchAttributeID id)
 {
 	switch (id) {
@@ -211,6 +288,10 @@ static inline size_t launch_attribute_size(CUlaunchAttributeID id)
 	case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
 	case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
 		return 3 * sizeof(int);
+	case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
+		return sizeof(CUevent) + 2 * sizeof(int);
+	case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
+		return sizeof(CUevent) + sizeof(int);
 	case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
 		return sizeof(CUlaunchMemSyncDomainMap);
 	case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
@@ -225,36 +306,6 @@ static inline size_t launch_attribute_size(CUlaunchAttributeID id)
 	default:
 		return 0;
 	}
-}
-
-/* Whether an extent has some bytes, and not too many. */
-static inline bool extent_is_sound(const struct extent *extent)
-{
-	uint64_t size;
-
-	return !__builtin_mul_overflow(extent->width, extent->height, &size) &&
-	       !__builtin_mul_overflow(size, extent->depth, &size) && size && size <= COPY_MAX_SIZE;
-}
-
-static inline uint64_t extent_size(const struct extent *extent)
-{
-	return extent->width * extent->height * extent->depth;
-}
-
-static inline bool place_is_contiguous(const struct place *place, const struct extent *extent)
-{
-	return (extent->height == 1 || place->pitch == extent->width) &&
-	       (extent->depth == 1 || place->layer_pitch == extent->width * extent->height);
-}
-
-/* The address of the byte that travels at @offset. */
-static inline uint64_t place_address(const struct place *place, const struct extent *extent,
-				     uint64_t offset)
-{
-	uint64_t row = offset / extent->width;
-
-	return place->address + row / extent->height * place->layer_pitch +
-	       row % extent->height * place->pitch + offset % extent->width;
 }
 
 #endif

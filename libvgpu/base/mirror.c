@@ -5,7 +5,8 @@
 
 char *vgpu_mirror_map(size_t size)
 {
-	char *ring = mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	char *ring =
+		mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
 	if (ring == MAP_FAILED)
 		return NULL;

@@ -12,9 +12,9 @@ struct turnstile {
 	unsigned int serving;
 };
 
-#define TURNSTILE_INITIALIZER                                                       \
-	{                                                                           \
-		.lock = PTHREAD_MUTEX_INITIALIZER, .turned = PTHREAD_COND_INITIALIZER \
+#define TURNSTILE_INITIALIZER                                                                      \
+	{                                                                                          \
+		.lock = PTHREAD_MUTEX_INITIALIZER, .turned = PTHREAD_COND_INITIALIZER              \
 	}
 
 static inline void turnstile_enter(struct turnstile *turnstile)

@@ -24,7 +24,8 @@ static int compare(const void *left, const void *right)
 
 static struct node *look_up(uint64_t start, uint64_t size)
 {
-	struct node **node = tfind(&(struct allocation){ .start = start, .size = size }, &tree, compare);
+	struct node **node =
+		tfind(&(struct allocation){ .start = start, .size = size }, &tree, compare);
 
 	return node ? *node : NULL;
 }
@@ -34,6 +35,24 @@ static void erase(struct node *node)
 	tdelete(node, &tree, compare);
 	LIST_REMOVE(node, others);
 	free(node);
+}
+
+/* Graphs reuse each other's addresses, so their ranges merge. */
+static void make_way(struct allocation *added)
+{
+	struct node *node;
+
+	while ((node = look_up(added->start, added->size)) &&
+	       node->allocation.kind == MEMORY_OF_GRAPH) {
+		const struct allocation *old = &node->allocation;
+		uint64_t end = MAX(old->start + old->size, added->start + added->size);
+
+		if (added->kind == MEMORY_OF_GRAPH) {
+			added->start = MIN(added->start, old->start);
+			added->size = end - added->start;
+		}
+		erase(node);
+	}
 }
 
 CUresult allocation_add(struct allocation allocation)
@@ -47,6 +66,7 @@ CUresult allocation_add(struct allocation allocation)
 	node->allocation.id = unique_id();
 
 	pthread_rwlock_wrlock(&lock);
+	make_way(&node->allocation);
 	place = tsearch(node, &tree, compare);
 	if (place && *place == node) {
 		LIST_INSERT_HEAD(&nodes, node, others);
@@ -102,13 +122,13 @@ static bool belongs(const struct allocation *allocation, const void *argument)
 {
 	const struct allocation *wanted = argument;
 
-	return is_on_device(allocation->kind) && (wanted->context ?
-							  allocation->context == wanted->context :
-							  allocation->owner == wanted->owner);
+	return is_on_device(allocation->kind) &&
+	       (wanted->context ? allocation->context == wanted->context
+				: allocation->owner == wanted->owner);
 }
 
 void allocations_drop(const struct context *context, uint64_t owner)
 {
-	allocations_sweep(belongs,
-			  &(struct allocation){ .context = (struct context *)context, .owner = owner });
+	allocations_sweep(belongs, &(struct allocation){ .context = (struct context *)context,
+							 .owner = owner });
 }

@@ -10,16 +10,24 @@ enum memory_kind {
 	MEMORY_PINNED,
 	MEMORY_REGISTERED,
 	MEMORY_DEVICE,
-	MEMORY_VARIABLE, /* of a module, on the device */
+	MEMORY_VARIABLE, /* of a module */
+	MEMORY_MANAGED,	 /* an allocation or a variable */
+	MEMORY_IMPORTED, /* from another process */
+	MEMORY_POOLED,
+	MEMORY_OF_GRAPH, /* valid at times; it gives way to whatever else the driver puts there */
+	MEMORY_RESERVED, /* mapped in parts */
+	MEMORY_ARRAY,	 /* not in the map, but a side of a copy */
 };
 
 struct allocation {
 	uint64_t start;
 	uint64_t size;
 	enum memory_kind kind;
-	unsigned int flags; /* of host memory */
-	struct context *context;
-	uint64_t owner; /* of a variable: the handle of its module */
+	unsigned int flags;	 /* of host memory */
+	unsigned int reopenings; /* of imported memory */
+	struct device *device;
+	struct context *context; /* NULL for what outlives contexts */
+	uint64_t owner;		 /* of a variable: the handle of its module or library */
 	uint64_t id;
 };
 
@@ -48,6 +56,16 @@ void allocations_drop(const struct context *context, uint64_t owner);
 CUresult memory_classify(const struct route *route, uint64_t address, uint64_t size,
 			 struct allocation *found);
 
+/* Adds device memory to the map, having claimed its addresses for its host. */
+CUresult memory_record(struct allocation allocation);
+/* The same, for a kind that belongs to no context. */
+CUresult memory_adopt(struct device *device, uint64_t start, uint64_t size, enum memory_kind kind);
+
+CUresult pointer_ask(const struct route *route, CUpointer_attribute attribute, uint64_t address,
+		     uint64_t *value);
+
+/* Waits for the queued copies that use pinned or registered memory. */
+CUresult host_memory_settle(const struct allocation *allocation);
 /* Frees the pinned memory of a context that is closed. */
 void host_memory_drop(const struct context *context);
 

@@ -37,7 +37,8 @@ void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
 		context->fault = error;
 		return;
 	}
-	/* The program hears of it from another call, so only this line can name the one at fault. */
+	/* The program hears of it from another call, so only this line can name the one at fault.
+	 */
 	vgpu_log("%s failed after it had returned: %s", call_name(number), error_name(error));
 	if (context)
 		atomic_compare_exchange_strong(&context->late_error, &none, error);
@@ -47,8 +48,14 @@ CUresult call_queue(const struct route *route, struct call *call)
 {
 	CUresult result;
 
+	if (route->stream && (route->must_wait || route->host->captures) &&
+	    !(call->effects & CALL_GATED))
+		return call_wait(route, call);
+
 	if (route->stream)
 		stream_pace(route);
+	if (call->effects & CALL_WORKS)
+		shares_send(route->host, SHARE_MAPPED);
 	result = connection_queue(&route->host->connection, context_of(route), call);
 	if (!result && call->effects & CALL_HOLDS)
 		stream_note_holding(route->stream, call->id);
@@ -57,9 +64,18 @@ CUresult call_queue(const struct route *route, struct call *call)
 
 CUresult call_wait(const struct route *route, struct call *call)
 {
-	CUresult result = connection_call(&route->host->connection, context_of(route), call);
 	struct context *context = route->context;
+	CUresult result;
 
+	/* A kernel that this waits for may itself be waiting for a flag. */
+	if (call->effects & (CALL_WORKS | CALL_SYNCS))
+		shares_send(route->host, SHARE_MAPPED);
+	if (call->effects & CALL_SYNCS)
+		call->flags = CALL_COLLECTS;
+	result = connection_call(&route->host->connection, context_of(route), call);
+
+	if (!result && call->effects & CALL_SYNCS)
+		route->host->shares.synchronised = true;
 	if (call->effects & CALL_SETS)
 		route->host->memo.epoch++;
 	if (!result && call->effects & CALL_HOLDS)
@@ -67,7 +83,8 @@ CUresult call_wait(const struct route *route, struct call *call)
 
 	if (context && is_fault(result))
 		context->fault = result;
-	else if (context && call->effects & CALL_SYNCS && (!result || result == CUDA_ERROR_NOT_READY))
+	else if (context && call->effects & CALL_SYNCS &&
+		 (!result || result == CUDA_ERROR_NOT_READY))
 		return atomic_exchange(&context->late_error, CUDA_SUCCESS) ?: result;
 	return result;
 }

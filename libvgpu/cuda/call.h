@@ -12,11 +12,16 @@ enum call_effect {
 	CALL_SYNCS = 1,
 	CALL_SETS = 2,
 	CALL_HOLDS = 4,
+	CALL_WORKS = 8,
+	CALL_GATED = 16, /* the worker takes it only as a queued call */
 };
 
-CUresult call_queue(const struct route *route, struct call *call);
-CUresult call_wait(const struct route *route, struct call *call);
-CUresult call_cached(const struct route *route, struct call *call);
+typedef CUresult call_sender(const struct route *route, struct call *call);
+call_sender call_queue, call_wait, call_cached;
+
+/* Sends @arrays after the one part that @call has so far, and takes the outputs among them. */
+CUresult call_with_arrays(const struct route *route, struct call *call, call_sender *send,
+			  const struct array *arrays, size_t count);
 
 /* A queued call failed in the worker. */
 void call_failed_later(uint64_t context, unsigned int number, CUresult error);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include "api/remote.h"
 #include "base/thread.h"
 #include "call.h"
+#include "capture.h"
 #include "this_thread.h"
 #include "transfer.h"
 
@@ -14,16 +16,21 @@ struct started {
 static void *run(void *argument)
 {
 	struct started *started = argument;
+	struct host *host = container_of(started->connection, struct host, connection);
 	const struct callback *callback = &started->callback;
 
 	this_thread.in_callback = true;
+	host->shares.synchronised = true;
 	if (callback->function)
 		callback->function(callback->data);
 	else
 		callback->with_status(callback->stream, started->status, callback->data);
 
-	connection_send(started->connection,
-			(struct frame){ .type = FRAME_RETURNED, .id = started->id }, NULL);
+	if (started->id) {
+		shares_send(host, SHARE_ANY);
+		connection_send(started->connection,
+				(struct frame){ .type = FRAME_RETURNED, .id = started->id }, NULL);
+	}
 	free(started);
 	return NULL;
 }
@@ -48,11 +55,17 @@ bool callback_start(struct connection *connection, struct callback *callback, ui
 	return false;
 }
 
+/* A query is not allowed either, and invalidates the capture just the same. */
+static CUresult refuse_in_capture(const struct route *route, CUstream stream)
+{
+	return remote_cuStreamQuery(route, stream) ?: CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
 static CUresult enqueue(CUstream stream, struct callback callback, unsigned int flags)
 {
 	struct callback_request request = { .wants_status = callback.with_status != NULL };
 	struct call call = { .number = OP_CALLBACK,
-			     .effects = CALL_HOLDS,
+			     .effects = CALL_HOLDS | CALL_GATED,
 			     .request = { { &request, sizeof(request) } } };
 	struct route route = {};
 	CUresult result = route_stream(&route, &stream);
@@ -61,9 +74,14 @@ static CUresult enqueue(CUstream stream, struct callback callback, unsigned int 
 		return result;
 	if (flags || (!callback.function && !callback.with_status))
 		return CUDA_ERROR_INVALID_VALUE;
+	if (stream_is_capturing(&route))
+		return callback.function
+			       ? host_function_capture(&route, callback.function, callback.data)
+			       : refuse_in_capture(&route, stream);
 
 	request.stream = (uintptr_t)stream;
-	request.id = transfer_queue(&route.host->connection, &(struct transfer){ .callback = callback });
+	request.id =
+		transfer_queue(&route.host->connection, &(struct transfer){ .callback = callback });
 	return request.id ? call_queue(&route, &call) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -139,7 +139,7 @@ static CUresult append(struct connection *connection, uint64_t context, struct c
 		       struct waiter *waiter)
 {
 	struct call_header header = { .number = call->number,
-				      .flags = waiter ? CALL_WAITED : 0,
+				      .flags = call->flags | (waiter ? CALL_WAITED : 0),
 				      .context = context };
 	size_t size = sizeof(header);
 	CUresult result;

@@ -19,8 +19,10 @@
 struct call {
 	uint16_t number;
 	uint16_t effects; /* enum call_effect */
-	struct iovec request[3];
-	/* Room for a reply of just this size. Or NULL, and the caller frees the reply of any size. */
+	uint16_t flags;	  /* for its header */
+	struct iovec request[4];
+	/* Room for a reply of just this size. Or NULL, and the caller frees the reply of any size.
+	 */
 	void *reply;
 	size_t reply_size;
 	uint64_t id; /* set when the call takes its place */
@@ -57,7 +59,8 @@ struct connection {
 	TAILQ_HEAD(, waiter) waiters;
 	TAILQ_HEAD(transfer_list, transfer) transfers;
 	uint64_t last_transfer;
-	unsigned int queued_transfers;
+	unsigned int reasons_to_listen; /* queued transfers, and one for all host functions */
+	bool has_host_functions;
 	pthread_cond_t listener_woken;
 };
 
@@ -74,7 +77,8 @@ bool receive_bytes(struct connection *connection, void *buffer, size_t length);
 /* A waiter must be added before anything can answer it. */
 void receive_add_waiter(struct connection *connection, struct waiter *waiter);
 CUresult receive_await(struct connection *connection, struct waiter *waiter);
-/* The thread that reads while transfers are queued and no caller waits. */
+/* The thread that reads while the worker may speak unasked and no caller waits. */
 void *receive_listen(void *connection);
+void receive_always_listen(struct connection *connection);
 
 #endif

@@ -2,6 +2,7 @@
 #include "allocation.h"
 #include "api/remote.h"
 #include "call.h"
+#include "capture.h"
 #include "names.h"
 #include "private/private.h"
 #include "program.h"
@@ -27,8 +28,10 @@ CUresult context_open(struct context *context)
 	struct context_open_request request = { .context = context->object.handle,
 						.device = context->device->remote,
 						.flags = context->flags,
-						.primary = context->primary };
-	struct call call = { .number = OP_CONTEXT_OPEN, .request = { { &request, sizeof(request) } } };
+						.primary = context->primary,
+						.green = context->green };
+	struct call call = { .number = OP_CONTEXT_OPEN,
+			     .request = { { &request, sizeof(request) } } };
 	CUresult result;
 
 	context->legacy_stream = stream_create_legacy(context);
@@ -57,12 +60,15 @@ static void destroy_all(enum handle_kind kind, const struct context *context)
 CUresult context_close(struct context *context, bool wait)
 {
 	struct context_close_request request = { .context = context->object.handle };
-	struct call call = { .number = OP_CONTEXT_CLOSE, .request = { { &request, sizeof(request) } } };
+	struct call call = { .number = OP_CONTEXT_CLOSE,
+			     .request = { { &request, sizeof(request) } } };
 	struct route route = { .host = context->device->host };
 	CUresult result;
 
 	vgpu_private_context_ends(handle_of(context));
 	context->open = false;
+	captures_forget(context, NULL);
+	shares_end((struct share_filter){ .kinds = SHARE_ANY, .context = context }, SHARE_FORGET);
 	/* Before the worker can give the same addresses to another context. */
 	allocations_drop(context, 0);
 	result = wait ? call_wait(&route, &call) : call_queue(&route, &call);
@@ -138,7 +144,7 @@ CUresult cuCtxDestroy_v2(CUcontext handle)
 
 	if (result)
 		return result;
-	if (context->primary)
+	if (context->primary || context->green)
 		return CUDA_ERROR_INVALID_CONTEXT;
 
 	result = context_close(context, true);
@@ -146,6 +152,31 @@ CUresult cuCtxDestroy_v2(CUcontext handle)
 	if (this_thread_context() == handle)
 		this_thread.contexts.count--;
 	return result;
+}
+
+CUresult cuCtxAttach(CUcontext *attached, unsigned int flags)
+{
+	struct context *context;
+	CUresult result = context_find(NULL, &context) ?: require(!flags) ?: give(attached, handle_of(context));
+
+	if (!result)
+		context->retains++;
+	return result;
+}
+
+CUresult cuCtxDetach(CUcontext handle)
+{
+	struct context *context;
+	CUresult result = context_find(handle, &context);
+
+	if (result || handle != this_thread_context())
+		return result ?: CUDA_ERROR_INVALID_CONTEXT;
+	if (context->primary)
+		return cuDevicePrimaryCtxRelease_v2(context->device->ordinal);
+	if (!context->retains)
+		return cuCtxDestroy_v2(handle);
+	context->retains--;
+	return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext handle)
@@ -229,8 +260,9 @@ CUresult cuCtxGetApiVersion(CUcontext handle, unsigned int *version)
 {
 	struct context *context;
 
-	return context_find(handle, &context) ?:
-	       (context->open ? give(version, CONTEXT_API_VERSION) : CUDA_ERROR_INVALID_CONTEXT);
+	return context_find(handle, &context)
+		       ?: (context->open ? give(version, CONTEXT_API_VERSION)
+					 : CUDA_ERROR_INVALID_CONTEXT);
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext handle)

@@ -11,22 +11,30 @@ struct context {
 	bool primary; /* its handle outlives closing */
 	_Atomic bool open;
 	unsigned int flags;
-	unsigned int retains;
+	unsigned int retains; /* of another than a primary one: attachments */
+	CUgreenCtx green;     /* the one that this is a guise of, or NULL */
 	uint64_t id;
 	struct stream *legacy_stream;
 
-	_Atomic CUresult fault; /* every call returns it */
+	_Atomic CUresult fault;	     /* every call returns it */
 	_Atomic CUresult late_error; /* the next synchronising call returns it */
 
 	/* Offsets in the call stream; see stream_may_be_held(). */
 	_Atomic uint64_t idle_before;
 	_Atomic uint64_t blocking_streams_held_before;
+	_Atomic uint64_t all_streams_held_before;
 };
 
 struct context *context_create(struct device *device, bool primary);
 CUresult context_open(struct context *context);
 /* Ends all that the context owns. Unless @wait, its work may still be running on return. */
 CUresult context_close(struct context *context, bool wait);
+
+/* The context that owns what is made in this one. */
+static inline struct context *context_root(struct context *context)
+{
+	return context->green ? context->device->primary : context;
+}
 
 /* NULL is the current one. It need not be open. */
 CUresult context_find(CUcontext handle, struct context **context);

@@ -5,24 +5,60 @@
  *	async, pinned		queued; the worker asks for the bytes when the stream gets there
  *	async, small upload	queued with its bytes, unless they are pinned and may yet change
  *	the rest		waited; small ones in the call or its reply
+ *
+ * Memory that is shared with kernels, as all is that a graph copies, has a twin on the GPU's host.
+ * Such a copy uses the twin, and does not travel at all.
  */
+#include "api/remote.h"
 #include "call.h"
+#include "capture.h"
 #include "copy.h"
+#include "names.h"
 #include "stream.h"
 #include "transfer.h"
 
 #define RELAY_SIZE (8 * MIB)
 
+static unsigned __int128 span_of(const struct place *place, const struct extent *extent)
+{
+	return (unsigned __int128)(extent->depth - 1) * place->layer_pitch +
+	       (unsigned __int128)(extent->height - 1) * place->pitch + extent->width;
+}
+
 CUresult side_classify(const struct route *route, struct side *side, const struct extent *extent)
 {
-	const struct place *place = &side->place;
-	unsigned __int128 span = (unsigned __int128)(extent->depth - 1) * place->layer_pitch +
-				 (unsigned __int128)(extent->height - 1) * place->pitch +
-				 extent->width;
+	struct place *place = &side->place;
+	CUresult result =
+		require(extent_is_sound(extent) && span_of(place, extent) <= COPY_MAX_SIZE);
 
-	return require(extent_is_sound(extent) && span <= COPY_MAX_SIZE) ?:
-	       memory_classify(route, place->address, span, &side->in) ?:
+	if (!result && place->array) {
+		side->in = (struct allocation){ .kind = MEMORY_ARRAY,
+						.device = route->context->device };
+		return route_out(route, &place->array, visit_CUarray);
+	}
+	return result ?:
+	       memory_classify(route, place->address, span_of(place, extent), &side->in) ?:
 	       require(side->in.kind != MEMORY_PAGEABLE || !side->must_be_known);
+}
+
+static bool is_elsewhere(const struct route *route, const struct side *side)
+{
+	return is_on_device(side->in.kind) && side->in.device->host != route->host;
+}
+
+CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent,
+			bool written, uint64_t graph)
+{
+	uint64_t *address = &side->place.address;
+
+	if (is_elsewhere(route, side))
+		return UNSUPPORTED("a graph that copies between two hosts");
+	if (is_on_device(side->in.kind))
+		return CUDA_SUCCESS;
+	if (side->in.kind == MEMORY_PAGEABLE)
+		return share_borrow(route, *address, span_of(&side->place, extent), written, graph,
+				    address);
+	return share_map(route, &side->in, *address, address);
 }
 
 /* A copy between host memory and the device of a route. */
@@ -40,7 +76,7 @@ static CUresult cross_inline(struct crossing *crossing, bool queued)
 	size_t size = extent_size(&transfer->extent);
 	void *bytes = contiguous ? (void *)transfer->memory.address : malloc(size);
 	struct call *call = &crossing->call;
-	CUresult result;
+	CUresult result = CUDA_SUCCESS;
 
 	if (!bytes)
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -48,12 +84,13 @@ static CUresult cross_inline(struct crossing *crossing, bool queued)
 		if (!contiguous)
 			place_gather(bytes, &transfer->memory, &transfer->extent, 0, size);
 		call->request[1] = (struct iovec){ bytes, size };
+		result = share_mentioned(crossing->route, bytes, size);
 	} else {
 		call->reply = bytes;
 		call->reply_size = size;
 	}
 
-	result = queued ? call_queue(crossing->route, call) : call_wait(crossing->route, call);
+	result = result ?: (queued ? call_queue : call_wait)(crossing->route, call);
 	if (!contiguous) {
 		if (!result && transfer->direction == DOWNLOAD)
 			place_scatter(&transfer->memory, &transfer->extent, 0, bytes, size);
@@ -83,8 +120,8 @@ static CUresult cross_gated(struct crossing *crossing)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
 	/* A download changes what later uploads read, so they must not run ahead of it. */
-	if (crossing->transfer.direction == DOWNLOAD)
-		crossing->call.effects = CALL_HOLDS;
+	crossing->call.effects |=
+		CALL_GATED | (crossing->transfer.direction == DOWNLOAD ? CALL_HOLDS : 0);
 	return call_queue(crossing->route, &crossing->call);
 }
 
@@ -94,11 +131,10 @@ static CUresult cross_waited(struct crossing *crossing, bool in_order, bool sync
 	uint64_t start = route->host->connection.queued;
 	CUresult result;
 
-	crossing->request.flags = (in_order ? COPY_IN_ORDER : 0) |
-				  (synchronises && crossing->transfer.direction == UPLOAD ?
-					   COPY_SYNCHRONISES :
-					   0);
-	crossing->call.effects = synchronises ? CALL_SYNCS : 0;
+	crossing->request.flags =
+		(in_order ? COPY_IN_ORDER : 0) |
+		(synchronises && crossing->transfer.direction == UPLOAD ? COPY_SYNCHRONISES : 0);
+	crossing->call.effects |= synchronises ? CALL_SYNCS : 0;
 	if (in_order || extent_size(&crossing->request.extent) > INLINE_MAX_SIZE)
 		result = cross_blocking(crossing);
 	else
@@ -108,11 +144,20 @@ static CUresult cross_waited(struct crossing *crossing, bool in_order, bool sync
 	return result;
 }
 
+/* Its bytes may yet change, but the addresses that it holds now are the best guess. */
+static CUresult scan_small_upload(const struct route *route, const struct side *from,
+				  const struct extent *extent)
+{
+	if (extent_size(extent) > INLINE_MAX_SIZE || !place_is_contiguous(&from->place, extent))
+		return CUDA_SUCCESS;
+	return share_mentioned(route, (void *)from->place.address, extent_size(extent));
+}
+
 static CUresult cross(const struct route *route, const struct copy *copy)
 {
 	bool upload = is_on_device(copy->to.in.kind);
 	const struct side *here = upload ? &copy->from : &copy->to;
-	bool pinned = here->in.kind != MEMORY_PAGEABLE;
+	bool pinned = here->in.kind != MEMORY_PAGEABLE && !(upload && copy->source_is_transient);
 	bool may_change = upload && pinned && stream_may_be_held(route->stream);
 	struct crossing crossing = {
 		.route = route,
@@ -123,41 +168,60 @@ static CUresult cross(const struct route *route, const struct copy *copy)
 			      .memory = here->place,
 			      .extent = copy->extent },
 		.call = { .number = upload ? OP_UPLOAD : OP_DOWNLOAD,
+			  .effects = CALL_WORKS,
 			  .request = { { &crossing.request, sizeof(crossing.request) } } },
 	};
+	CUresult result = CUDA_SUCCESS;
 
 	if (copy->async && upload && !may_change && extent_size(&copy->extent) <= INLINE_MAX_SIZE)
 		return cross_inline(&crossing, true);
+	if (upload && pinned)
+		result = scan_small_upload(route, here, &copy->extent);
+	if (result)
+		return result;
 	if (copy->async && pinned)
 		return cross_gated(&crossing);
 	return cross_waited(&crossing, may_change, !copy->async || !upload);
 }
 
-static CUresult copy_on_device(const struct route *route, const struct copy *copy)
+static CUresult copy_on_host(const struct route *route, const struct copy *copy)
 {
-	struct device_copy_request request = { .stream = (uintptr_t)stream_remote(route->stream),
-					       .destination = copy->to.place,
-					       .source = copy->from.place,
-					       .extent = copy->extent };
+	const struct place *to = &copy->to.place, *from = &copy->from.place;
+	CUstream stream = stream_remote(route->stream);
+	CUDA_MEMCPY3D described;
 
-	return call_queue(route, &(struct call){ .number = OP_DEVICE_COPY,
-						 .request = { { &request, sizeof(request) } } });
+	if (place_is_contiguous(to, &copy->extent) && place_is_contiguous(from, &copy->extent))
+		return remote_cuMemcpyAsync(route, to->address, from->address,
+					    extent_size(&copy->extent), stream);
+	described = place_describe_copy(to, from, &copy->extent);
+	return remote_cuMemcpy3DAsync_v2(route, &described, stream);
+}
+
+static CUresult capture(const struct route *route, struct copy *copy)
+{
+	uint64_t graph = route->stream->object.handle;
+
+	return side_find_twin(route, &copy->to, &copy->extent, true, graph) ?:
+	       side_find_twin(route, &copy->from, &copy->extent, false, graph) ?:
+	       copy_on_host(route, copy) ?:
+	       (copy->async ? CUDA_SUCCESS : stream_synchronize(route));
 }
 
 /* Moves contiguous bytes between a buffer and one side, wherever that is, and waits. */
-static CUresult relay_bytes(const struct side *side, uint64_t address, void *buffer, size_t size,
+static CUresult relay_bytes(const struct side *side, struct place at, void *buffer, size_t size,
 			    bool outward)
 {
 	struct side near = { .place.address = (uintptr_t)buffer };
-	struct side far = { .place.address = address, .in = side->in };
+	struct side far = { .place = at, .in = side->in };
 	struct route route = {};
 	CUresult result;
 
 	if (!is_on_device(side->in.kind)) {
-		memcpy(outward ? (void *)address : buffer, outward ? buffer : (void *)address, size);
+		memcpy(outward ? (void *)at.address : buffer, outward ? buffer : (void *)at.address,
+		       size);
 		return CUDA_SUCCESS;
 	}
-	result = route_into(&route, side->in.context);
+	result = route_into(&route, side->in.context ?: side->in.device->primary);
 	if (result)
 		return result;
 	route.stream = route.context->legacy_stream;
@@ -180,18 +244,54 @@ static CUresult relay(const struct copy *copy)
 
 	for (uint64_t offset = 0; offset < total && !result; offset += size) {
 		size = MIN(extent.width - offset % extent.width, RELAY_SIZE);
-		result = relay_bytes(&copy->from, place_address(&copy->from.place, &extent, offset),
-				     buffer, size, false) ?:
-			 relay_bytes(&copy->to, place_address(&copy->to.place, &extent, offset),
-				     buffer, size, true);
+		result = relay_bytes(&copy->from, place_at(&copy->from.place, &extent, offset),
+				     buffer, size, false)
+				 ?: relay_bytes(&copy->to,
+						place_at(&copy->to.place, &extent, offset), buffer,
+						size, true);
 	}
 	free(buffer);
 	return result;
 }
 
-static bool is_elsewhere(const struct route *route, const struct side *side)
+/* Moves a side to its twin if it has one, and returns whether the program can see it too. */
+static bool use_twin(const struct route *route, struct side *side, const struct side *other)
 {
-	return is_on_device(side->in.kind) && side->in.context->device->host != route->host;
+	uint64_t twin;
+
+	if (side->in.kind == MEMORY_MANAGED) {
+		share_send_at(side->in.device->host, side->place.address);
+		return true;
+	}
+	if (side->in.kind == MEMORY_PAGEABLE || is_on_device(side->in.kind) ||
+	    !is_on_device(other->in.kind) || is_elsewhere(route, other))
+		return false;
+
+	twin = share_twin_of(route->host, side->place.address);
+	if (twin)
+		*side = (struct side){ .place = side->place,
+				       .in = { .kind = MEMORY_DEVICE,
+					       .device = route->context->device } };
+	side->place.address = twin ?: side->place.address;
+	return twin;
+}
+
+static CUresult run(struct route *route, struct copy *copy)
+{
+	bool shared_destination = use_twin(route, &copy->to, &copy->from);
+	bool shared_source = use_twin(route, &copy->from, &copy->to);
+	int device_sides = is_on_device(copy->to.in.kind) + is_on_device(copy->from.in.kind);
+	bool must_end = copy->async ? shared_source && copy->source_is_transient
+				    : shared_source || shared_destination;
+
+	/* Only the driver knows the bounds of an array. */
+	route->must_wait = copy->to.place.array || copy->from.place.array;
+
+	if (!device_sides || is_elsewhere(route, &copy->to) || is_elsewhere(route, &copy->from))
+		return stream_synchronize(route) ?: relay(copy);
+	if (device_sides == 1)
+		return cross(route, copy);
+	return copy_on_host(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
 }
 
 CUresult copy_run(struct copy *copy, CUstream stream)
@@ -199,17 +299,10 @@ CUresult copy_run(struct copy *copy, CUstream stream)
 	const struct extent *extent = &copy->extent;
 	struct route route = {};
 	CUresult result = route_stream(&route, &stream);
-	int device_sides;
 
 	if (result || !extent->width || !extent->height || !extent->depth)
 		return result;
-	result = side_classify(&route, &copy->to, extent) ?:
-		 side_classify(&route, &copy->from, extent);
-	if (result)
-		return result;
-
-	device_sides = is_on_device(copy->to.in.kind) + is_on_device(copy->from.in.kind);
-	if (!device_sides || is_elsewhere(&route, &copy->to) || is_elsewhere(&route, &copy->from))
-		return stream_synchronize(&route) ?: relay(copy);
-	return device_sides == 2 ? copy_on_device(&route, copy) : cross(&route, copy);
+	return side_classify(&route, &copy->to, extent) ?:
+	       side_classify(&route, &copy->from, extent) ?:
+	       (stream_is_capturing(&route) ? capture(&route, copy) : run(&route, copy));
 }

@@ -6,7 +6,7 @@
 
 struct side {
 	struct place place;
-	bool must_be_known; /* the caller gave it as a device address */
+	bool must_be_known;   /* the caller gave it as a device address */
 	struct allocation in; /* found by copy_run() */
 };
 
@@ -15,6 +15,7 @@ struct copy {
 	struct side from;
 	struct extent extent;
 	bool async;
+	bool source_is_transient; /* it must be read before the call returns */
 };
 
 /* Every copy of the API. The addresses tell the direction. */
@@ -22,5 +23,14 @@ CUresult copy_run(struct copy *copy, CUstream stream);
 
 /* Checks that all of an extent lies in one place, and finds what is there. */
 CUresult side_classify(const struct route *route, struct side *side, const struct extent *extent);
+
+/* Gives host memory in a graph's copy its twin, and takes that back for the program to see. */
+CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent,
+			bool written, uint64_t graph);
+CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *described, uint64_t graph);
+void copy_restore_node(struct host *host, CUDA_MEMCPY3D *described);
+
+/* Whether @firsts are the first items of so many groups in a batch of @count. */
+bool batch_is_divided(const size_t *firsts, size_t group_count, size_t count);
 
 #endif

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The API's many ways to describe a copy. */
 #include "copy.h"
-#include "names.h"
 
 static struct side anywhere(uint64_t address)
 {
@@ -13,14 +12,22 @@ static struct side on_device(uint64_t address)
 	return (struct side){ .place.address = address, .must_be_known = true };
 }
 
+/* A missing array becomes an address that is refused. */
+static struct side in_array(CUarray array, size_t offset)
+{
+	return (struct side){ .place = { .array = array, .address = array ? offset : 0 } };
+}
+
 static CUresult copy_now(struct side to, struct side from, size_t size)
 {
-	return copy_run(&(struct copy){ to, from, { size, 1, 1 }, false }, NULL);
+	return copy_run(&(struct copy){ .to = to, .from = from, .extent = { size, 1, 1 } }, NULL);
 }
 
 static CUresult copy_async(struct side to, struct side from, size_t size, CUstream stream)
 {
-	return copy_run(&(struct copy){ to, from, { size, 1, 1 }, true }, stream);
+	return copy_run(
+		&(struct copy){ .to = to, .from = from, .extent = { size, 1, 1 }, .async = true },
+		stream);
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
@@ -63,6 +70,43 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
 	return copy_async(on_device(to), on_device(from), size, stream);
 }
 
+CUresult cuMemcpyHtoA_v2(CUarray to, size_t offset, const void *from, size_t size)
+{
+	return copy_now(in_array(to, offset), anywhere((uintptr_t)from), size);
+}
+
+CUresult cuMemcpyHtoAAsync_v2(CUarray to, size_t offset, const void *from, size_t size,
+			      CUstream stream)
+{
+	return copy_async(in_array(to, offset), anywhere((uintptr_t)from), size, stream);
+}
+
+CUresult cuMemcpyAtoH_v2(void *to, CUarray from, size_t offset, size_t size)
+{
+	return copy_now(anywhere((uintptr_t)to), in_array(from, offset), size);
+}
+
+CUresult cuMemcpyAtoHAsync_v2(void *to, CUarray from, size_t offset, size_t size, CUstream stream)
+{
+	return copy_async(anywhere((uintptr_t)to), in_array(from, offset), size, stream);
+}
+
+CUresult cuMemcpyDtoA_v2(CUarray to, size_t offset, CUdeviceptr from, size_t size)
+{
+	return copy_now(in_array(to, offset), on_device(from), size);
+}
+
+CUresult cuMemcpyAtoD_v2(CUdeviceptr to, CUarray from, size_t offset, size_t size)
+{
+	return copy_now(on_device(to), in_array(from, offset), size);
+}
+
+CUresult cuMemcpyAtoA_v2(CUarray to, size_t to_offset, CUarray from, size_t from_offset,
+			 size_t size)
+{
+	return copy_now(in_array(to, to_offset), in_array(from, from_offset), size);
+}
+
 static CUresult check_contexts(CUcontext to, CUcontext from)
 {
 	struct context *context;
@@ -83,8 +127,8 @@ CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
 			   CUcontext from_context, size_t size, CUstream stream)
 {
-	return check_contexts(to_context, from_context) ?:
-	       cuMemcpyDtoDAsync_v2(to, from, size, stream);
+	return check_contexts(to_context, from_context)
+		       ?: cuMemcpyDtoDAsync_v2(to, from, size, stream);
 }
 
 /* One side of a 2D or 3D copy, as the API gives it. */
@@ -92,14 +136,15 @@ struct described {
 	CUmemorytype type;
 	const void *host;
 	CUdeviceptr device;
+	CUarray array;
 	size_t x, y, z;
 	size_t pitch, height;
 };
 
-#define DESCRIBED(copy, side, z, height)                                                          \
-	((struct described){ (copy)->side##MemoryType, (copy)->side##Host, (copy)->side##Device, \
-			     (copy)->side##XInBytes, (copy)->side##Y, z, (copy)->side##Pitch,    \
-			     height })
+#define DESCRIBED(copy, side, z, height)                                                           \
+	((struct described){ (copy)->side##MemoryType, (copy)->side##Host, (copy)->side##Device,   \
+			     (copy)->side##Array, (copy)->side##XInBytes, (copy)->side##Y, z,      \
+			     (copy)->side##Pitch, height })
 
 static CUresult read_side(struct described from, const struct extent *extent, struct side *side)
 {
@@ -107,8 +152,12 @@ static CUresult read_side(struct described from, const struct extent *extent, st
 	bool has_layers = extent->depth > 1 || from.z;
 	bool has_rows = has_layers || extent->height > 1 || from.y;
 
-	if (from.type == CU_MEMORYTYPE_ARRAY)
-		return UNSUPPORTED("a copy of an array");
+	if (from.type == CU_MEMORYTYPE_ARRAY) {
+		*side = in_array(from.array, from.x);
+		side->place.row = from.y;
+		side->place.layer = from.z;
+		return CUDA_SUCCESS;
+	}
 	if (from.type < CU_MEMORYTYPE_HOST || from.type > CU_MEMORYTYPE_UNIFIED ||
 	    (has_rows && from.pitch < from.x + extent->width) ||
 	    (has_layers && from.height < from.y + extent->height))
@@ -136,9 +185,10 @@ static CUresult copy_described(struct described to, struct described from, struc
 
 static CUresult copy_2d(const CUDA_MEMCPY2D *copy, bool async, CUstream stream)
 {
-	return require(copy) ?:
-	       copy_described(DESCRIBED(copy, dst, 0, 0), DESCRIBED(copy, src, 0, 0),
-			      (struct extent){ copy->WidthInBytes, copy->Height, 1 }, async, stream);
+	return require(copy)
+		       ?: copy_described(DESCRIBED(copy, dst, 0, 0), DESCRIBED(copy, src, 0, 0),
+					 (struct extent){ copy->WidthInBytes, copy->Height, 1 },
+					 async, stream);
 }
 
 CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D *copy)
@@ -157,10 +207,10 @@ CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *copy, CUstream stream)
 }
 
 /* For CUDA_MEMCPY3D and CUDA_MEMCPY3D_PEER alike. */
-#define COPY_3D(copy, async, stream)                                                           \
-	copy_described(DESCRIBED(copy, dst, (copy)->dstZ, (copy)->dstHeight),                  \
-		       DESCRIBED(copy, src, (copy)->srcZ, (copy)->srcHeight),                  \
-		       (struct extent){ (copy)->WidthInBytes, (copy)->Height, (copy)->Depth }, \
+#define SIDE_OF(copy, side) DESCRIBED(copy, side, (copy)->side##Z, (copy)->side##Height)
+#define COPY_3D(copy, async, stream)                                                               \
+	copy_described(SIDE_OF(copy, dst), SIDE_OF(copy, src),                                     \
+		       (struct extent){ (copy)->WidthInBytes, (copy)->Height, (copy)->Depth },     \
 		       async, stream)
 
 CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *copy)
@@ -187,4 +237,65 @@ CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *copy, CUstream stream)
 	return require(copy) ?:
 	       check_contexts(copy->dstContext, copy->srcContext) ?:
 	       COPY_3D(copy, true, stream);
+}
+
+static CUresult prepare_side(const struct route *route, struct described described,
+			     const struct extent *extent, bool written, uint64_t graph,
+			     uint64_t *shift)
+{
+	struct side side;
+	CUresult result =
+		read_side(described, extent, &side) ?: side_classify(route, &side, extent);
+
+	if (result)
+		return result;
+	*shift = -side.place.address;
+	result = side_find_twin(route, &side, extent, written, graph);
+	*shift += side.place.address;
+	return result;
+}
+
+/* What to add to a side's base, for the program's own address of it. */
+static uint64_t shift_back(struct host *host, struct described described,
+			   const struct extent *extent)
+{
+	struct side side;
+
+	if (described.type == CU_MEMORYTYPE_ARRAY || read_side(described, extent, &side))
+		return 0;
+	return (share_original_of(host, side.place.address) ?: side.place.address) -
+	       side.place.address;
+}
+
+static void shift_sides(CUDA_MEMCPY3D *copy, uint64_t to, uint64_t from)
+{
+	if (copy->dstMemoryType == CU_MEMORYTYPE_HOST)
+		copy->dstHost = (char *)copy->dstHost + to;
+	else
+		copy->dstDevice += to;
+	if (copy->srcMemoryType == CU_MEMORYTYPE_HOST)
+		copy->srcHost = (const char *)copy->srcHost + from;
+	else
+		copy->srcDevice += from;
+}
+
+CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *copy, uint64_t graph)
+{
+	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
+	uint64_t to, from;
+	CUresult result =
+		prepare_side(route, SIDE_OF(copy, dst), &extent, true, graph, &to)
+			?: prepare_side(route, SIDE_OF(copy, src), &extent, false, graph, &from);
+
+	if (!result)
+		shift_sides(copy, to, from);
+	return result;
+}
+
+void copy_restore_node(struct host *host, CUDA_MEMCPY3D *copy)
+{
+	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
+
+	shift_sides(copy, shift_back(host, SIDE_OF(copy, dst), &extent),
+		    shift_back(host, SIDE_OF(copy, src), &extent));
 }

@@ -8,8 +8,6 @@
 /* What the GPU may well do for a program on its own host, but not through vgpu. */
 static const CUdevice_attribute local_abilities[] = {
 	CU_DEVICE_ATTRIBUTE_INTEGRATED,
-	CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY,
-	CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
 	CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
@@ -18,8 +16,6 @@ static const CUdevice_attribute local_abilities[] = {
 	CU_DEVICE_ATTRIBUTE_DIRECT_MANAGED_MEM_ACCESS_FROM_HOST,
 	CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
 	CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH,
-	CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-	CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES,
 	CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED,
@@ -28,11 +24,7 @@ static const CUdevice_attribute local_abilities[] = {
 	CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED,
-	CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
-	CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED,
-	CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
-	CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED,
 	CU_DEVICE_ATTRIBUTE_UNIFIED_FUNCTION_POINTERS,
 	CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK,
 	CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
@@ -46,7 +38,8 @@ void device_adapt_facts(struct device *device)
 {
 	int32_t *attributes = device->facts.attributes;
 
-	/* A runtime does not start if one fails, and an older driver lacks what it does not know. */
+	/* A runtime does not start if one fails, and an older driver lacks what it does not know.
+	 */
 	for (int i = 1; i < CU_DEVICE_ATTRIBUTE_MAX; i++)
 		if (attributes[i] == ATTRIBUTE_UNKNOWN)
 			attributes[i] = 0;
@@ -69,6 +62,14 @@ CUresult device_find(CUdevice ordinal, struct device **device)
 		return CUDA_ERROR_INVALID_DEVICE;
 	*device = &machine.devices[ordinal];
 	return CUDA_SUCCESS;
+}
+
+CUdevice device_from_remote(const struct host *host, CUdevice remote)
+{
+	for (unsigned int i = 0; i < machine.device_count; i++)
+		if (machine.devices[i].host == host && machine.devices[i].remote == remote)
+			return machine.devices[i].ordinal;
+	return CU_DEVICE_INVALID;
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -119,8 +120,36 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice ordinal)
 {
-	return cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal) ?:
-	       cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
+	return cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal)
+		       ?: cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+					       ordinal);
+}
+
+static CUdevprop properties_of(const struct device *device)
+{
+	return (CUdevprop){
+		.maxThreadsPerBlock = ATTRIBUTE(device, MAX_THREADS_PER_BLOCK),
+		.maxThreadsDim = { ATTRIBUTE(device, MAX_BLOCK_DIM_X),
+				   ATTRIBUTE(device, MAX_BLOCK_DIM_Y),
+				   ATTRIBUTE(device, MAX_BLOCK_DIM_Z) },
+		.maxGridSize = { ATTRIBUTE(device, MAX_GRID_DIM_X),
+				 ATTRIBUTE(device, MAX_GRID_DIM_Y),
+				 ATTRIBUTE(device, MAX_GRID_DIM_Z) },
+		.sharedMemPerBlock = ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_BLOCK),
+		.totalConstantMemory = ATTRIBUTE(device, TOTAL_CONSTANT_MEMORY),
+		.SIMDWidth = ATTRIBUTE(device, WARP_SIZE),
+		.memPitch = ATTRIBUTE(device, MAX_PITCH),
+		.regsPerBlock = ATTRIBUTE(device, MAX_REGISTERS_PER_BLOCK),
+		.clockRate = ATTRIBUTE(device, CLOCK_RATE),
+		.textureAlign = ATTRIBUTE(device, TEXTURE_ALIGNMENT),
+	};
+}
+
+CUresult cuDeviceGetProperties(CUdevprop *properties, CUdevice ordinal)
+{
+	struct device *device;
+
+	return device_find(ordinal, &device) ?: give(properties, properties_of(device));
 }
 
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice ordinal)

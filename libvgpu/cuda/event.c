@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
+#include "capture.h"
 #include "context.h"
 #include "event.h"
 
@@ -7,6 +8,8 @@ struct event {
 	struct object object;
 	_Atomic uint64_t records;
 	_Atomic uint64_t records_complete; /* as far as the client has seen */
+	bool loose;
+	bool interprocess;
 };
 
 CUresult event_create(const struct route *route, unsigned int flags, CUevent *created)
@@ -16,6 +19,7 @@ CUresult event_create(const struct route *route, unsigned int flags, CUevent *cr
 
 	if (!event)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	event->loose = event->interprocess = flags & CU_EVENT_INTERPROCESS;
 	result = remote_cuEventCreate(route, handle_of(event), flags);
 	if (result)
 		object_destroy(&event->object);
@@ -24,11 +28,40 @@ CUresult event_create(const struct route *route, unsigned int flags, CUevent *cr
 	return result;
 }
 
+CUresult cuIpcOpenEventHandle(CUevent *opened, CUipcEventHandle handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = route_current(&route) ?: require(opened);
+
+	if (result)
+		return result;
+	event = object_new(struct event, HANDLE_EVENT, route.context);
+	if (!event)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	event->loose = event->interprocess = true;
+	result = remote_cuIpcOpenEventHandle(&route, handle_of(event), handle);
+	if (result)
+		object_destroy(&event->object);
+	else
+		*opened = handle_of(event);
+	return result;
+}
+
+void event_let_loose(CUevent handle)
+{
+	struct event *event = object_find(HANDLE_EVENT, handle);
+
+	if (event)
+		event->loose = true;
+}
+
 static CUresult find(struct route *route, CUevent handle, struct event **event)
 {
 	*event = object_find(HANDLE_EVENT, handle);
-	return library_ready() ?:
-	       (*event ? route_into(route, (*event)->object.context) : CUDA_ERROR_INVALID_HANDLE);
+	return library_ready()
+		       ?: (*event ? route_into(route, (*event)->object.context)
+				  : CUDA_ERROR_INVALID_HANDLE);
 }
 
 CUresult route_event(struct route *route, CUevent *handle)
@@ -40,8 +73,8 @@ CUresult route_event(struct route *route, CUevent *handle)
 
 CUresult cuEventCreate(CUevent *created, unsigned int flags)
 {
-	const unsigned int known = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING |
-				   CU_EVENT_INTERPROCESS;
+	const unsigned int known =
+		CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
 	struct route route = {};
 
 	return route_current(&route) ?:
@@ -63,7 +96,7 @@ CUresult cuEventDestroy_v2(CUevent handle)
 	return result;
 }
 
-CUresult cuEventRecord(CUevent handle, CUstream stream)
+CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned int flags)
 {
 	struct route route = {};
 	struct event *event;
@@ -71,34 +104,48 @@ CUresult cuEventRecord(CUevent handle, CUstream stream)
 
 	if (result)
 		return result;
-	if (event->object.context != route.context)
+	if (context_root(event->object.context) != context_root(route.context))
 		return CUDA_ERROR_INVALID_HANDLE;
 
+	/* Another process may be told of the record as soon as this returns. */
+	route.must_wait = flags || event->interprocess;
+	event->loose |= flags != 0;
+	result = flags ? remote_cuEventRecordWithFlags(&route, handle, stream, flags)
+		       : remote_cuEventRecord(&route, handle, stream);
 	/* Counted once it has its place, so that a query cannot see it complete too soon. */
-	result = remote_cuEventRecord(&route, handle, stream);
 	event->records++;
 	return result;
 }
 
-/* The one flag is valid only under capture. */
-CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned int flags)
+CUresult cuEventRecord(CUevent handle, CUstream stream)
 {
-	if (flags == CU_EVENT_RECORD_EXTERNAL)
-		return library_ready() ?: CUDA_ERROR_ILLEGAL_STATE;
-	return library_ready() ?: require(!flags) ?: cuEventRecord(handle, stream);
+	return cuEventRecordWithFlags(handle, stream, CU_EVENT_RECORD_DEFAULT);
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = route_context(&route, &context) ?: find(&route, handle, &event);
+
+	if (result)
+		return result;
+	result = remote_cuCtxRecordEvent(&route, context, handle);
+	event->records++;
+	return result;
 }
 
 static CUresult check(CUevent handle, __typeof__(remote_cuEventQuery) *ask)
 {
 	struct route route = {};
 	struct event *event;
-	CUresult result = find(&route, handle, &event);
+	CUresult result = find(&route, handle, &event) ?: capture_permits();
 	uint64_t records;
 
 	if (result)
 		return result;
 	records = event->records;
-	if (records == event->records_complete && ask == remote_cuEventQuery)
+	if (records == event->records_complete && !event->loose && ask == remote_cuEventQuery)
 		return CUDA_SUCCESS;
 
 	result = ask(&route, handle);
@@ -120,15 +167,26 @@ CUresult cuEventSynchronize(CUevent handle)
 CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned int flags)
 {
 	struct route route = {}, event_route = {};
-	CUresult result = route_stream(&route, &stream) ?: route_event(&event_route, &handle);
+	struct event *event;
+	CUresult result = route_stream(&route, &stream) ?: find(&event_route, handle, &event);
 
 	if (result)
 		return result;
-	if (flags)
-		return flags == CU_EVENT_WAIT_EXTERNAL ? CUDA_ERROR_ILLEGAL_STATE :
-							 CUDA_ERROR_INVALID_VALUE;
 	/* One host cannot wait for another, so the caller does. */
 	if (event_route.host != route.host)
-		return cuEventSynchronize(handle);
+		return require(!flags) ?: cuEventSynchronize(handle);
+	route.must_wait = flags || event->interprocess;
 	return remote_cuStreamWaitEvent(&route, stream, handle, flags);
+}
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent handle)
+{
+	struct route route = {}, event_route = {};
+	CUresult result = route_context(&route, &context) ?: route_event(&event_route, &handle);
+
+	if (result || event_route.host != route.host)
+		return result ?: cuEventSynchronize(handle);
+	result = remote_cuCtxWaitEvent(&route, context, handle);
+	route.context->all_streams_held_before = route.host->connection.queued;
+	return result;
 }

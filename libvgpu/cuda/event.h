@@ -5,5 +5,7 @@
 #include "route.h"
 
 CUresult event_create(const struct route *route, unsigned int flags, CUevent *created);
+/* From now on the event may be recorded unseen: by a graph, a launch or another process. */
+void event_let_loose(CUevent handle);
 
 #endif

@@ -34,6 +34,8 @@ CUresult route_function(struct route *route, CUfunction *handle)
 {
 	struct function *function = object_find(HANDLE_FUNCTION, *handle);
 
+	if (!function && !route->context)
+		return CUDA_ERROR_INVALID_CONTEXT;
 	if (!function)
 		return function_of_kernel(route, (CUkernel)*handle, handle);
 
@@ -60,7 +62,8 @@ CUresult cuFuncGetModule(CUmodule *module, CUfunction handle)
 {
 	struct function *function;
 
-	return find(HANDLE_FUNCTION, handle, &function) ?: give(module, handle_of(function->module));
+	return find(HANDLE_FUNCTION, handle, &function)
+		       ?: give(module, handle_of(function->module));
 }
 
 static CUresult find_signature(const void *handle, struct signature **signature)
@@ -132,15 +135,16 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
 	       note_change(kernel);
 }
 
-/* The callback is here, so the search is too: the largest block that fills a multiprocessor best. */
+/* The callback is here, so the search is too: the largest block that fills a multiprocessor best.
+ */
 static CUresult search_block_sizes(const struct route *route, int *grid, int *block,
 				   CUfunction function, CUoccupancyB2DSize shared_size_for,
 				   int limit, unsigned int flags)
 {
 	const struct device_facts *facts = &route->context->device->facts;
 	int largest, blocks, best = 0;
-	CUresult result = remote_cuFuncGetAttribute(route, &largest,
-						    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
+	CUresult result = remote_cuFuncGetAttribute(
+		route, &largest, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
 
 	if (result)
 		return result;
@@ -154,7 +158,8 @@ static CUresult search_block_sizes(const struct route *route, int *grid, int *bl
 		if (blocks * size > best) {
 			best = blocks * size;
 			*block = size;
-			*grid = blocks * facts->attributes[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
+			*grid = blocks *
+				facts->attributes[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
 		}
 	}
 	return CUDA_SUCCESS;
@@ -162,7 +167,8 @@ static CUresult search_block_sizes(const struct route *route, int *grid, int *bl
 
 CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunction function,
 						   CUoccupancyB2DSize shared_size_for,
-						   size_t shared_size, int limit, unsigned int flags)
+						   size_t shared_size, int limit,
+						   unsigned int flags)
 {
 	struct route route = {};
 	CUresult result = route_current(&route) ?:
@@ -170,9 +176,11 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunc
 			  require(grid && block && limit >= 0);
 
 	if (!result && shared_size_for)
-		return search_block_sizes(&route, grid, block, function, shared_size_for, limit, flags);
-	return result ?: remote_cuOccupancyMaxPotentialBlockSizeWithFlags(&route, grid, block, function,
-									  shared_size, limit, flags);
+		return search_block_sizes(&route, grid, block, function, shared_size_for, limit,
+					  flags);
+	return result
+		       ?: remote_cuOccupancyMaxPotentialBlockSizeWithFlags(
+				  &route, grid, block, function, shared_size, limit, flags);
 }
 
 CUresult cuOccupancyMaxPotentialBlockSize(int *grid, int *block, CUfunction function,

@@ -6,12 +6,15 @@
 #include "api/operation.h"
 #include "connection.h"
 #include "memo.h"
+#include "share.h"
 
 struct host {
 	unsigned int index;
 	struct slice slice;
 	struct connection connection;
 	struct memo memo;
+	struct shares shares;
+	_Atomic unsigned int captures; /* going on in its streams */
 };
 
 struct device {
@@ -27,12 +30,17 @@ extern struct machine {
 	struct host *hosts;
 	unsigned int device_count;
 	struct device *devices;
+	bool launches_block; /* CUDA_LAUNCH_BLOCKING */
+	bool loads_eagerly;  /* CUDA_MODULE_LOADING */
+	bool shares_pinned;  /* VGPU_SHARE_PINNED */
 } machine;
 
 /* Whether this thread may call the driver now. Nothing above may be used unless it may. */
 CUresult library_ready(void);
 
 CUresult device_find(CUdevice ordinal, struct device **device);
+/* CU_DEVICE_INVALID for one that the program cannot see. */
+CUdevice device_from_remote(const struct host *host, CUdevice remote);
 /* Corrects the facts to what holds across a network. */
 void device_adapt_facts(struct device *device);
 

@@ -2,17 +2,19 @@
 /*
  * Pinned and registered memory. To the GPU it is as far away as any other; what sets it apart is
  * that a copy reads or writes it in stream order. Pages are pinned only while a window is on them.
+ * Once a kernel may see it, it is shared too: see share.h.
  */
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "address.h"
 #include "allocation.h"
+#include "capture.h"
 #include "transfer.h"
 
-#define ALLOCATION_FLAGS \
+#define ALLOCATION_FLAGS                                                                           \
 	(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
-#define REGISTRATION_FLAGS \
+#define REGISTRATION_FLAGS                                                                         \
 	(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY)
 
 /* Keeps a range from being chosen while it is mapped or unmapped. Taken before the map's lock. */
@@ -52,13 +54,14 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 {
 	struct allocation allocation = { .size = size, .kind = MEMORY_PINNED, .flags = flags };
 	struct route route = {};
-	CUresult result = route_current(&route) ?: require(address && !(flags & ~ALLOCATION_FLAGS));
+	CUresult result = route_current(&route) ?: require(address && !(flags & ~ALLOCATION_FLAGS)) ?: capture_permits();
 
 	if (result || !size)
 		return result ?: give(address, NULL);
 
 	pthread_mutex_lock(&placing);
-	allocation.context = route.context;
+	allocation.context = context_root(route.context);
+	allocation.device = route.context->device;
 	allocation.start = find_room(size);
 	result = CUDA_ERROR_OUT_OF_MEMORY;
 	if (allocation.start && map(allocation.start, size, PROT_READ | PROT_WRITE))
@@ -66,6 +69,12 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 	if (result && allocation.start)
 		map(allocation.start, size, PROT_NONE);
 	pthread_mutex_unlock(&placing);
+
+	if (!result && machine.shares_pinned) {
+		result = share_map(&route, &allocation, allocation.start, &(uint64_t){ 0 });
+		if (result)
+			cuMemFreeHost((void *)allocation.start);
+	}
 	return result ?: give(address, (void *)allocation.start);
 }
 
@@ -74,24 +83,36 @@ CUresult cuMemAllocHost_v2(void **address, size_t size)
 	return cuMemHostAlloc(address, size, 0);
 }
 
-/* Waits for the queued copies that use an allocation. */
-static CUresult settle(const struct allocation *allocation)
+/* A context cannot be synchronised while it captures, so then its copies are waited out. */
+static CUresult await_copy(struct host *host, uint64_t context, uint64_t *before)
 {
-	for (unsigned int i = 0; i < machine.host_count; i++) {
-		struct connection *connection = &machine.hosts[i].connection;
-		uint64_t context, settled = 0, before = UINT64_MAX;
+	const struct timespec nap = vgpu_timespec(100 * NSEC_PER_USEC);
 
-		while ((context = transfer_user_of(connection, allocation->start, allocation->size,
-						   &before))) {
-			CUresult result = context == settled ? CUDA_SUCCESS :
-							       cuCtxSynchronize_v2((CUcontext)context);
+	if (!host->captures)
+		return cuCtxSynchronize_v2((CUcontext)context);
+	*before = UINT64_MAX;
+	nanosleep(&nap, NULL);
+	return route_context(&(struct route){}, &(CUcontext){ (CUcontext)context });
+}
 
-			if (result)
-				return result;
-			settled = context;
-		}
+CUresult host_memory_settle(const struct allocation *allocation)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	for (struct host *host = machine.hosts; host < machine.hosts + machine.host_count; host++) {
+		uint64_t context, before = UINT64_MAX;
+
+		while (!result && (context = transfer_user_of(&host->connection, allocation->start,
+							      allocation->size, &before)))
+			result = await_copy(host, context, &before);
 	}
-	return CUDA_SUCCESS;
+	return result;
+}
+
+static void unshare_from_all(const struct allocation *allocation, enum share_ending ending)
+{
+	shares_end((struct share_filter){ .kinds = SHARE_MAPPED, .start = allocation->start },
+		   ending);
 }
 
 static CUresult release(void *address, enum memory_kind kind, CUresult if_unknown)
@@ -101,9 +122,10 @@ static CUresult release(void *address, enum memory_kind kind, CUresult if_unknow
 
 	if (!allocation_find((uintptr_t)address, 1, &allocation) || allocation.kind != kind)
 		return if_unknown;
-	result = require(allocation.start == (uintptr_t)address) ?: settle(&allocation);
+	result = require(allocation.start == (uintptr_t)address) ?: capture_permits() ?: host_memory_settle(&allocation);
 	if (result)
 		return result;
+	unshare_from_all(&allocation, SHARE_SETTLE);
 
 	pthread_mutex_lock(&placing);
 	if (allocation_take(allocation.start, kind, &allocation) && kind == MEMORY_PINNED)
@@ -116,15 +138,15 @@ CUresult cuMemFreeHost(void *address)
 {
 	CUresult result = library_ready();
 
-	return result || !address ? result : release(address, MEMORY_PINNED, CUDA_ERROR_INVALID_VALUE);
+	return result || !address ? result
+				  : release(address, MEMORY_PINNED, CUDA_ERROR_INVALID_VALUE);
 }
 
 CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned int flags)
 {
-	struct allocation found, allocation = { .start = (uintptr_t)address,
-						.size = size,
-						.kind = MEMORY_REGISTERED,
-						.flags = flags };
+	struct allocation found, allocation = {
+		.start = (uintptr_t)address, .size = size, .kind = MEMORY_REGISTERED, .flags = flags
+	};
 	struct route route = {};
 	CUresult result = route_current(&route) ?:
 			  require(size && size <= UINTPTR_MAX - allocation.start) ?:
@@ -134,16 +156,18 @@ CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned int flags)
 
 	if (result)
 		return result;
-	allocation.context = route.context;
+	allocation.context = context_root(route.context);
+	allocation.device = route.context->device;
 	result = allocation_add(allocation);
-	return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED :
-						     result;
+	return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+						   : result;
 }
 
 CUresult cuMemHostUnregister(void *address)
 {
-	return library_ready() ?:
-	       release(address, MEMORY_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+	return library_ready()
+		       ?: release(address, MEMORY_REGISTERED,
+				  CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 }
 
 CUresult cuMemHostGetFlags(unsigned int *flags, void *address)
@@ -153,6 +177,21 @@ CUresult cuMemHostGetFlags(unsigned int *flags, void *address)
 	return library_ready() ?:
 	       require(allocation_find((uintptr_t)address, 1, &found) && !is_on_device(found.kind)) ?:
 	       give(flags, found.flags);
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, unsigned int flags)
+{
+	struct allocation found;
+	struct route route = {};
+	uint64_t twin = (uintptr_t)address;
+	CUresult result =
+		route_current(&route)
+			?: require(on_device && !flags && allocation_find(twin, 1, &found));
+
+	if (!result && found.kind != MEMORY_MANAGED)
+		result = require(!is_on_device(found.kind))
+				 ?: share_map(&route, &found, twin, &twin);
+	return result ?: give(on_device, twin);
 }
 
 static bool is_in_use(const struct allocation *allocation)
@@ -169,6 +208,7 @@ static bool unmap_if_owned(const struct allocation *allocation, const void *cont
 {
 	if (allocation->context != context || is_on_device(allocation->kind))
 		return false;
+	unshare_from_all(allocation, SHARE_ABANDON);
 	if (allocation->kind == MEMORY_REGISTERED)
 		return true;
 	return !is_in_use(allocation) && map(allocation->start, allocation->size, PROT_NONE);

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <elf.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "api/fatbin.h"
+#include "file.h"
 #include "image.h"
 
 static bool starts_with(const void *code, uint32_t magic)
@@ -85,44 +84,25 @@ CUresult image_measure(struct image *image, const void *code)
 		image->size = elf_size(code);
 	else
 		image->size = strlen(code) + 1;
-	return image->size && image->size <= IMAGE_MAX_SIZE ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
-}
-
-static CUresult read_whole(struct image *image, FILE *file)
-{
-	struct stat status;
-
-	if (fstat(fileno(file), &status) || !S_ISREG(status.st_mode))
-		return CUDA_ERROR_FILE_NOT_FOUND;
-	image->size = status.st_size;
-	if (!image->size || image->size > IMAGE_MAX_SIZE)
-		return CUDA_ERROR_INVALID_IMAGE;
-
-	image->bytes = image->owned = malloc(image->size);
-	if (!image->owned)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (fread(image->owned, image->size, 1, file) != 1)
-		return CUDA_ERROR_OPERATING_SYSTEM;
-
-	/* A wrapper holds pointers, and a cut fatbin would have the driver read past its end. */
-	if (image->size >= sizeof(struct fatbin_header) &&
-	    (starts_with(image->bytes, FATBIN_WRAPPER_MAGIC) ||
-	     (starts_with(image->bytes, FATBIN_MAGIC) && fatbin_size(image->bytes) > image->size)))
-		return CUDA_ERROR_INVALID_IMAGE;
-	return CUDA_SUCCESS;
+	return image->size && image->size <= IMAGE_MAX_SIZE ? CUDA_SUCCESS
+							    : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult image_read(struct image *image, const char *path)
 {
-	FILE *file = path ? fopen(path, "rbe") : NULL;
 	CUresult result;
 
 	*image = (struct image){};
-	if (!file)
-		return path ? CUDA_ERROR_FILE_NOT_FOUND : CUDA_ERROR_INVALID_VALUE;
-	result = read_whole(image, file);
-	fclose(file);
-	return result;
+	result = file_read(path, IMAGE_MAX_SIZE, &image->owned, &image->size);
+	image->bytes = image->owned;
+	if (result || image->size < sizeof(struct fatbin_header))
+		return result;
+
+	/* A wrapper holds pointers, and a cut fatbin would have the driver read past its end. */
+	if (starts_with(image->bytes, FATBIN_WRAPPER_MAGIC) ||
+	    (starts_with(image->bytes, FATBIN_MAGIC) && fatbin_size(image->bytes) > image->size))
+		return CUDA_ERROR_INVALID_IMAGE;
+	return CUDA_SUCCESS;
 }
 
 CUresult image_keep(struct image *image)

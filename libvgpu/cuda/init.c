@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
 #include <string.h>
 
 #include "address.h"
@@ -34,10 +35,28 @@ static void abandon_in_child(void)
 		pool.hosts[i].link->ops->abandon(pool.hosts[i].link);
 }
 
+static unsigned long number_in(const char *variable)
+{
+	return strtoul(getenv(variable) ?: "", NULL, 10);
+}
+
+static bool word_in(const char *variable, const char *word)
+{
+	char found[32] = "", more;
+
+	return sscanf(getenv(variable) ?: "", "%31s %c", found, &more) == 1 &&
+	       !strcasecmp(found, word);
+}
+
 /* Offers slices of addresses until the worker has one free too. */
 static CUresult greet(struct host *host, struct call *call)
 {
-	struct hello_request request = { .pinned = address_pinned_slice() };
+	struct hello_request request = {
+		.pinned = address_pinned_slice(),
+		.host = host->index,
+		.max_connections = MIN(number_in("CUDA_DEVICE_MAX_CONNECTIONS"), UINT16_MAX),
+		.eager_loading = machine.loads_eagerly,
+	};
 	CUresult result = CUDA_ERROR_ALREADY_MAPPED;
 
 	while (result == CUDA_ERROR_ALREADY_MAPPED && address_next_slice(&request.device)) {
@@ -48,8 +67,9 @@ static CUresult greet(struct host *host, struct call *call)
 	if (!result)
 		host->slice = request.device;
 	else if (result == CUDA_ERROR_ALREADY_MAPPED)
-		vgpu_log("found no addresses that are free both here and on %s; run without sanitizers or a limit on addresses (ulimit -v)",
-			 host->connection.name);
+		vgpu_log(
+			"found no addresses that are free both here and on %s; run without sanitizers or a limit on addresses (ulimit -v)",
+			host->connection.name);
 	else if (result != CONNECTION_LOST || !host->connection.lost)
 		vgpu_log("the driver on %s does not start (%s); check its GPUs with nvidia-smi",
 			 host->connection.name, error_name(result));
@@ -74,18 +94,20 @@ static void start_host(struct host *host, unsigned int index)
 
 	host->index = index;
 	memo_init(&host->memo);
+	shares_init(&host->shares);
 	if (connection_open(&host->connection, pool.hosts[index].link, pool.hosts[index].name))
 		return;
 
 	if (!greet(host, &call) && call.reply_size >= sizeof(*reply)) {
 		reply = call.reply;
 		place_devices(host, (struct device_facts *)(reply + 1),
-			      MIN(reply->device_count,
-				  (call.reply_size - sizeof(*reply)) / sizeof(struct device_facts)));
+			      MIN(reply->device_count, (call.reply_size - sizeof(*reply)) /
+							       sizeof(struct device_facts)));
 	}
 	free(call.reply);
 }
 
+/* In the order in which they were attached. NVML has the same, whatever CUDA_DEVICE_ORDER says. */
 static CUresult number_devices(void)
 {
 	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -124,9 +146,13 @@ static CUresult start(void)
 	if (!machine.hosts || !machine.devices || pthread_atfork(NULL, NULL, abandon_in_child))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	machine.host_count = pool.host_count;
+	machine.launches_block = number_in("CUDA_LAUNCH_BLOCKING");
+	machine.loads_eagerly = word_in("CUDA_MODULE_LOADING", "EAGER");
+	machine.shares_pinned = number_in("VGPU_SHARE_PINNED");
 
 	if (!address_init(pool.host_count)) {
-		vgpu_log("cannot reserve addresses for the GPUs; run without sanitizers or a limit on addresses (ulimit -v)");
+		vgpu_log(
+			"cannot reserve addresses for the GPUs; run without sanitizers or a limit on addresses (ulimit -v)");
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	for (unsigned int i = 0; i < pool.host_count; i++)

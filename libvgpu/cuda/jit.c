@@ -1,8 +1,14 @@
 // SPDX-License-Identifier: MIT
-#include <string.h>
-
+#include "call.h"
 #include "jit.h"
 #include "names.h"
+#include "transfer.h"
+
+static void size_log(struct jit_log *log, void **value)
+{
+	log->capacity = (uint32_t)(uintptr_t)*value;
+	log->length = value;
+}
 
 static CUresult read_option(struct jit *jit, CUjit_option option, void **value)
 {
@@ -20,9 +26,9 @@ static CUresult read_option(struct jit *jit, CUjit_option option, void **value)
 		return UNSUPPORTED("a JIT option that lists symbols");
 
 	if (option == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES)
-		jit->info.size = value;
+		size_log(&jit->info, value);
 	if (option == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
-		jit->errors.size = value;
+		size_log(&jit->errors, value);
 	return CUDA_SUCCESS;
 }
 
@@ -38,21 +44,65 @@ CUresult jit_read(struct jit *jit, unsigned int count, const CUjit_option *optio
 	return result;
 }
 
-void jit_write_log(const struct jit_log *log, const char *text, size_t length)
+static void write_log(const struct jit_log *log, const char *text, size_t length)
 {
-	size_t capacity = log->size ? (uint32_t)(uintptr_t)*log->size : 0;
-
-	if (!log->buffer || !capacity)
+	if (!log->buffer || !log->capacity)
 		return;
-	length = MIN(length, capacity - 1);
+	length = MIN(length, log->capacity - 1);
 	*(char *)mempcpy(log->buffer, text, length) = '\0';
-	*log->size = (void *)length;
+	*log->length = (void *)length;
 }
 
-void jit_write_time(const struct jit *jit, uint64_t ns)
+static bool write_outputs(struct jit_job *job, size_t reply_size, uint64_t ns)
 {
+	const struct load_reply *reply = job->reply;
 	float milliseconds = (float)ns / NSEC_PER_MSEC;
+	const char *logs;
 
-	if (jit->wall_time)
-		memcpy(jit->wall_time, &milliseconds, sizeof(milliseconds));
+	if (reply_size < sizeof(*reply) ||
+	    (uint64_t)reply->info_log_size + reply->error_log_size > reply_size - sizeof(*reply))
+		return false;
+	job->body_size = reply_size - sizeof(*reply) - reply->info_log_size - reply->error_log_size;
+	logs = (const char *)(reply + 1) + job->body_size;
+
+	write_log(&job->outputs->info, logs, reply->info_log_size);
+	write_log(&job->outputs->errors, logs + reply->info_log_size, reply->error_log_size);
+	if (job->outputs->wall_time)
+		memcpy(job->outputs->wall_time, &milliseconds, sizeof(milliseconds));
+	return true;
+}
+
+CUresult jit_run(const struct route *route, struct jit_job *job)
+{
+	struct load_request *request = &job->request;
+	struct call call = { .number = job->operation,
+			     .request = { { request, sizeof(*request) } } };
+	struct transfer transfer = { .direction = UPLOAD,
+				     .memory.address = (uintptr_t)job->image.bytes,
+				     .extent = { job->image.size, 1, 1 } };
+	uint64_t start = vgpu_now_ns();
+	CUresult result;
+
+	request->image_size = job->image.size;
+	request->prelinked_count = job->image.prelinked_count;
+	request->option_count = job->options ? job->options->count : 0;
+	request->name_size = job->name ? strlen(job->name) + 1 : 0;
+	if (job->options)
+		call.request[1] =
+			(struct iovec){ (void *)job->options->options,
+					request->option_count * sizeof(struct jit_option) };
+	call.request[2] = (struct iovec){ (void *)job->name, request->name_size };
+
+	transfer_begin(&route->host->connection, &transfer);
+	if (job->image.size > INLINE_MAX_SIZE)
+		request->transfer = transfer.id;
+	else
+		call.request[3] = (struct iovec){ (void *)job->image.bytes, job->image.size };
+	result = call_wait(route, &call);
+	transfer_end(&route->host->connection, &transfer);
+
+	job->reply = call.reply;
+	if (!write_outputs(job, call.reply_size, vgpu_now_ns() - start))
+		return result ?: CUDA_ERROR_UNKNOWN;
+	return result;
 }

@@ -3,11 +3,13 @@
 #ifndef VGPU_CUDA_JIT_H
 #define VGPU_CUDA_JIT_H
 
-#include "api/operation.h"
+#include "image.h"
+#include "route.h"
 
 struct jit_log {
 	char *buffer;
-	void **size; /* its capacity, and afterwards its length */
+	size_t capacity;
+	void **length;
 };
 
 struct jit {
@@ -19,7 +21,20 @@ struct jit {
 };
 
 CUresult jit_read(struct jit *jit, unsigned int count, const CUjit_option *options, void **values);
-void jit_write_log(const struct jit_log *log, const char *text, size_t length);
-void jit_write_time(const struct jit *jit, uint64_t ns);
+
+/* A call to the host's compiler: a load, or a step of a link. */
+struct jit_job {
+	enum operation operation;
+	struct load_request request; /* but for the sizes */
+	struct image image;
+	const char *name;
+	const struct jit *options; /* to send, or NULL */
+	const struct jit *outputs; /* where the logs go */
+
+	struct load_reply *reply; /* the caller frees it, even after a failure */
+	size_t body_size;	  /* of what lies between it and the logs */
+};
+
+CUresult jit_run(const struct route *route, struct jit_job *job);
 
 #endif

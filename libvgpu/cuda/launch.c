@@ -6,13 +6,14 @@
 #include <alloca.h>
 
 #include "call.h"
+#include "launch.h"
 #include "names.h"
-#include "program.h"
+#include "stream.h"
 
 struct launch {
 	struct launch_request request;
-	CUlaunchAttribute attributes[LAUNCH_MAX_ATTRIBUTES];
-	bool grid_matters; /* to whether the driver accepts it */
+	CUlaunchAttribute attributes[LAUNCH_MAX_ATTRIBUTES]; /* they travel right after it */
+	bool grid_matters;				     /* to whether the driver accepts it */
 	void **parameters;
 	struct iovec arguments;
 };
@@ -26,12 +27,15 @@ static CUresult check_grid(const struct device *device, const uint32_t grid[3])
 	return CUDA_SUCCESS;
 }
 
-static CUresult read_attributes(struct launch *launch, const CUlaunchConfig *config)
+static CUresult read_attributes(const struct route *route, struct launch *launch,
+				const CUlaunchConfig *config)
 {
+	CUresult result = CUDA_SUCCESS;
+
 	if (config->numAttrs > LAUNCH_MAX_ATTRIBUTES || (config->numAttrs && !config->attrs))
 		return CUDA_ERROR_INVALID_VALUE;
 
-	for (unsigned int i = 0; i < config->numAttrs; i++) {
+	for (unsigned int i = 0; i < config->numAttrs && !result; i++) {
 		const CUlaunchAttribute *given = &config->attrs[i];
 		size_t size = launch_attribute_size(given->id);
 		CUlaunchAttribute *kept;
@@ -41,40 +45,41 @@ static CUresult read_attributes(struct launch *launch, const CUlaunchConfig *con
 		if ((unsigned int)given->id >= CU_LAUNCH_ATTRIBUTE_MAX)
 			return CUDA_ERROR_INVALID_VALUE;
 		if (!size)
-			return UNSUPPORTED("a launch attribute that names an event or a node");
+			return UNSUPPORTED("a launch that asks for a device-updatable node");
 
-		kept = memset(&launch->attributes[launch->request.attribute_count++], 0, sizeof(*kept));
+		kept = memset(&launch->attributes[launch->request.attribute_count++], 0,
+			      sizeof(*kept));
 		kept->id = given->id;
 		memcpy(&kept->value, &given->value, size);
-		launch->grid_matters |= given->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
-					given->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION ||
-					(given->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE &&
-					 given->value.cooperative);
+		launch->grid_matters |=
+			given->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
+			given->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION ||
+			(given->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && given->value.cooperative);
+		result = route_out(route, kept, visit_CUlaunchAttribute);
 	}
-	return CUDA_SUCCESS;
+	return result;
 }
 
-static CUresult read_extra(struct launch *launch, void **extra)
+CUresult launch_read_extra(void **extra, void **parameters, struct iovec *arguments)
 {
 	const size_t *size = NULL;
 
-	for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {
+	*arguments = (struct iovec){};
+	for (; extra && *extra != CU_LAUNCH_PARAM_END; extra += 2) {
 		if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
-			launch->arguments.iov_base = extra[1];
+			arguments->iov_base = extra[1];
 		else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
 			size = extra[1];
 		else
 			return CUDA_ERROR_INVALID_VALUE;
 	}
-	if (!launch->arguments.iov_base)
+	if (!arguments->iov_base)
 		return CUDA_SUCCESS;
-
-	launch->request.flags |= LAUNCH_PACKED;
-	launch->arguments.iov_len = size ? *size : 0;
-	return require(size && *size <= ARGUMENTS_MAX_SIZE && !launch->parameters);
+	arguments->iov_len = size ? *size : 0;
+	return require(size && *size <= ARGUMENTS_MAX_SIZE && !parameters);
 }
 
-static CUresult pack(const struct signature *signature, void **parameters, char *arguments)
+CUresult launch_pack(const struct signature *signature, void **parameters, char *arguments)
 {
 	memset(arguments, 0, signature->arguments_size);
 	for (uint32_t i = 0; i < signature->parameter_count; i++) {
@@ -105,28 +110,36 @@ static uint64_t hash_settings(const struct route *route, const struct launch *la
 			 request->attribute_count * sizeof(CUlaunchAttribute));
 }
 
-static CUresult send(const struct route *route, struct launch *launch, uint32_t changes)
+static struct call describe_call(struct launch *launch)
 {
-	uint64_t hash = hash_settings(route, launch, changes);
-	struct call call = {
-		.number = OP_LAUNCH,
-		.effects = CALL_HOLDS,
-		.request = { { &launch->request, sizeof(launch->request) },
-			     { launch->attributes,
-			       launch->request.attribute_count * sizeof(CUlaunchAttribute) },
-			     launch->arguments },
-	};
-	CUresult result;
+	size_t attributes_size = launch->request.attribute_count * sizeof(CUlaunchAttribute);
 
-	if (likely(memo_launch_known(&route->host->memo, hash)))
-		return call_queue(route, &call);
-	result = call_wait(route, &call);
-	if (!result)
-		memo_launch_keep(&route->host->memo, hash);
-	return result;
+	return (struct call){ .number = OP_LAUNCH,
+			      .request = { { &launch->request,
+					     sizeof(launch->request) + attributes_size },
+					   launch->arguments } };
 }
 
-static CUresult pack_and_send(const struct route *route, struct launch *launch, CUfunction handle)
+static CUresult send(struct route *route, struct launch *launch, uint32_t changes)
+{
+	uint64_t hash = hash_settings(route, launch, changes);
+	struct call call = describe_call(launch);
+	CUresult result =
+		share_mentioned(route, launch->arguments.iov_base, launch->arguments.iov_len);
+
+	if (unlikely(result))
+		return result;
+	shares_send_for_launch(route->host, false);
+
+	call.effects = CALL_HOLDS | CALL_WORKS;
+	route->must_wait = !memo_launch_known(&route->host->memo, hash);
+	result = call_queue(route, &call);
+	if (!result && route->must_wait)
+		memo_launch_keep(&route->host->memo, hash);
+	return result ?: stream_finish_launch(route);
+}
+
+static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunction handle)
 {
 	CUresult result = CUDA_ERROR_INVALID_HANDLE;
 	const struct function *function;
@@ -134,19 +147,38 @@ static CUresult pack_and_send(const struct route *route, struct launch *launch, 
 
 	pthread_rwlock_rdlock(&signatures_in_use);
 	function = function_find(handle);
-	if (likely(function && (function->library || function->object.context == route->context))) {
+	if (likely(function && (function->library || context_root(function->object.context) ==
+							     context_root(route->context)))) {
 		const struct signature *signature = function->signature;
 
 		changes = signature->changes;
 		result = CUDA_SUCCESS;
-		if (!(launch->request.flags & LAUNCH_PACKED)) {
+		if (launch->arguments.iov_base) {
+			launch->request.flags |= LAUNCH_PACKED;
+		} else {
 			launch->arguments = (struct iovec){ alloca(signature->arguments_size + 1),
 							    signature->arguments_size };
-			result = pack(signature, launch->parameters, launch->arguments.iov_base);
+			result = launch_pack(signature, launch->parameters,
+					     launch->arguments.iov_base);
 		}
 	}
 	pthread_rwlock_unlock(&signatures_in_use);
 	return result ?: send(route, launch, changes);
+}
+
+static CUresult read_config(const struct route *route, struct launch *launch,
+			    const CUlaunchConfig *config, CUfunction function, unsigned int flags)
+{
+	launch->request = (struct launch_request){
+		.function = (uintptr_t)function,
+		.stream = (uintptr_t)stream_remote(route->stream),
+		.grid = { config->gridDimX, config->gridDimY, config->gridDimZ },
+		.block = { config->blockDimX, config->blockDimY, config->blockDimZ },
+		.shared_size = config->sharedMemBytes,
+		.flags = flags,
+	};
+	launch->grid_matters = flags & LAUNCH_COOPERATIVE;
+	return read_attributes(route, launch, config);
 }
 
 static CUresult run(const CUlaunchConfig *config, CUfunction function, void **parameters,
@@ -159,25 +191,45 @@ static CUresult run(const CUlaunchConfig *config, CUfunction function, void **pa
 
 	if (!result && handle_kind((uintptr_t)function) == HANDLE_KERNEL)
 		result = route_kernel(&route, &(CUkernel){ (CUkernel)function });
-	if (unlikely(result))
-		return result;
-
-	launch.request = (struct launch_request){
-		.function = (uintptr_t)function,
-		.stream = (uintptr_t)stream,
-		.grid = { config->gridDimX, config->gridDimY, config->gridDimZ },
-		.block = { config->blockDimX, config->blockDimY, config->blockDimZ },
-		.shared_size = config->sharedMemBytes,
-		.flags = flags,
-	};
-	launch.grid_matters = flags & LAUNCH_COOPERATIVE;
 	launch.parameters = parameters;
-	launch.arguments = (struct iovec){};
-
-	return check_grid(route.context->device, launch.request.grid) ?:
-	       read_attributes(&launch, config) ?:
-	       (extra ? read_extra(&launch, extra) : CUDA_SUCCESS) ?:
+	return result ?:
+	       read_config(&route, &launch, config, function, flags) ?:
+	       check_grid(route.context->device, launch.request.grid) ?:
+	       launch_read_extra(extra, parameters, &launch.arguments) ?:
 	       pack_and_send(&route, &launch, function);
+}
+
+static CUresult ask_about_clusters(int *answer, CUfunction function, const CUlaunchConfig *config,
+				   unsigned int question)
+{
+	struct route route = {}, home;
+	struct launch launch = {};
+	struct call call;
+	CUresult result = library_ready() ?:
+			  require(answer && config) ?:
+			  route_stream(&route, &(CUstream){ config->hStream });
+
+	home = route;
+	result = result ?:
+		 route_function(&home, &function) ?:
+		 read_config(&route, &launch, config, function, question | LAUNCH_PACKED);
+	if (result)
+		return result;
+	call = describe_call(&launch);
+	call.reply = answer;
+	call.reply_size = sizeof(*answer);
+	return call_cached(&route, &call);
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *size, CUfunction function,
+					    const CUlaunchConfig *config)
+{
+	return ask_about_clusters(size, function, config, LAUNCH_ASK_CLUSTER_SIZE);
+}
+
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function, const CUlaunchConfig *config)
+{
+	return ask_about_clusters(count, function, config, LAUNCH_ASK_CLUSTER_COUNT);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
@@ -191,7 +243,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 			unsigned int block_z, unsigned int shared_size, CUstream stream,
 			void **parameters, void **extra)
 {
-	CUlaunchConfig config = { grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_size, stream, NULL, 0 };
+	CUlaunchConfig config = { grid_x,  grid_y,	grid_z, block_x, block_y,
+				  block_z, shared_size, stream, NULL,	 0 };
 
 	return run(&config, function, parameters, extra, 0);
 }
@@ -201,7 +254,8 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned int grid_x, uns
 				   unsigned int block_z, unsigned int shared_size, CUstream stream,
 				   void **parameters)
 {
-	CUlaunchConfig config = { grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_size, stream, NULL, 0 };
+	CUlaunchConfig config = { grid_x,  grid_y,	grid_z, block_x, block_y,
+				  block_z, shared_size, stream, NULL,	 0 };
 
 	return run(&config, function, parameters, NULL, LAUNCH_COOPERATIVE);
 }

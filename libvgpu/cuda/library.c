@@ -14,7 +14,7 @@ static uint64_t host_bit(const struct host *host)
 	return 1ULL << host->index;
 }
 
-static CUresult find(CUlibrary handle, struct library **library)
+CUresult library_find(CUlibrary handle, struct library **library)
 {
 	*library = object_find(HANDLE_LIBRARY, handle);
 	return library_ready() ?: (*library ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
@@ -22,6 +22,8 @@ static CUresult find(CUlibrary handle, struct library **library)
 
 static void destroy(struct library *library)
 {
+	if (library->has_variables)
+		variables_drop(library->object.handle);
 	while (!LIST_EMPTY(&library->modules))
 		module_destroy(LIST_FIRST(&library->modules));
 	program_free(library->program, library->kernels,
@@ -71,11 +73,13 @@ static CUresult load(CUlibrary *loaded, struct image *image, const struct jit *j
 
 	if (!library)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (route_current(&route))
-		route = (struct route){ .host = machine.devices[0].host };
+	route_location(&route, NULL);
+	library->home = route.context ? route.context->device : machine.devices;
 
 	result = machine.host_count > 1 && !preserved ? image_keep(image) : CUDA_SUCCESS;
-	result = result ?: program_load(&route, library->object.handle, image, jit, &library->program);
+	result = result
+			 ?: program_load(&route, library->object.handle, image, jit,
+					 &library->program);
 	if (!result && machine.host_count > 1)
 		result = keep_source(library, image, jit);
 	if (result) {
@@ -133,7 +137,7 @@ CUresult cuLibraryUnload(CUlibrary handle)
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(handle, &library);
+	result = library_find(handle, &library);
 	if (!result) {
 		uint64_t hosts = library->hosts;
 
@@ -191,9 +195,10 @@ CUresult route_kernel(struct route *route, CUkernel *handle)
 	if (!kernel || handle_of(kernel) != *handle) {
 		result = CUDA_ERROR_INVALID_HANDLE;
 	} else if (!(kernel->hosts & host_bit(route->host))) {
-		result = send_to_host(route, kernel->library) ?:
-			 remote_cuLibraryGetKernel(&to_host, *handle, handle_of(kernel->library),
-						   kernel->signature->name);
+		result = send_to_host(route, kernel->library)
+				 ?: remote_cuLibraryGetKernel(&to_host, *handle,
+							      handle_of(kernel->library),
+							      kernel->signature->name);
 		if (!result)
 			kernel->hosts |= host_bit(route->host);
 	}
@@ -210,7 +215,7 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary handle, const char *name
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(handle, &library) ?:
+	result = library_find(handle, &library) ?:
 		 program_find(library->program, name, &index) ?:
 		 get_kernel(library, index, kernel);
 	pthread_mutex_unlock(&loader);
@@ -221,7 +226,7 @@ CUresult cuLibraryGetKernelCount(unsigned int *count, CUlibrary handle)
 {
 	struct library *library;
 
-	return find(handle, &library) ?: give(count, library->program->count);
+	return library_find(handle, &library) ?: give(count, library->program->count);
 }
 
 CUresult cuLibraryEnumerateKernels(CUkernel *kernels, unsigned int capacity, CUlibrary handle)
@@ -232,7 +237,7 @@ CUresult cuLibraryEnumerateKernels(CUkernel *kernels, unsigned int capacity, CUl
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(handle, &library) ?: require(kernels);
+	result = library_find(handle, &library) ?: require(kernels);
 	for (uint32_t i = 0; !result && i < MIN(capacity, library->program->count); i++)
 		result = get_kernel(library, i, &kernels[i]);
 	pthread_mutex_unlock(&loader);
@@ -251,8 +256,8 @@ CUresult library_module(const struct route *route, struct library *library, stru
 	module = module_create(route->context);
 	if (!module)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	result = send_to_host(route, library) ?:
-		 remote_cuLibraryGetModule(route, handle_of(module), handle_of(library));
+	result = send_to_host(route, library)
+			 ?: remote_cuLibraryGetModule(route, handle_of(module), handle_of(library));
 	if (result) {
 		object_destroy(&module->object);
 		return result;
@@ -274,16 +279,9 @@ CUresult cuLibraryGetModule(CUmodule *found, CUlibrary handle)
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(handle, &library) ?:
+	result = library_find(handle, &library) ?:
 		 library_module(&route, library, &module) ?:
 		 give(found, handle_of(module));
 	pthread_mutex_unlock(&loader);
 	return result;
-}
-
-CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary handle, const char *name)
-{
-	CUmodule module;
-
-	return cuLibraryGetModule(&module, handle) ?: cuModuleGetGlobal_v2(address, size, module, name);
 }

@@ -103,3 +103,10 @@ void memo_launch_keep(struct memo *memo, uint64_t hash)
 		set[way] = set[way - 1];
 	set[0] = hash;
 }
+
+void memo_launch_forget(struct memo *memo, uint64_t hash)
+{
+	for (int way = 0; way < MEMO_LAUNCH_WAYS; way++)
+		if (memo->launches[hash % MEMO_LAUNCH_SETS][way] == hash)
+			memo->launches[hash % MEMO_LAUNCH_SETS][way] = 0;
+}

@@ -28,5 +28,6 @@ uint64_t memo_hash(uint64_t hash, const void *bytes, size_t size);
 /* By hash alone: a collision costs no more than an error that comes late. */
 bool memo_launch_known(struct memo *memo, uint64_t hash);
 void memo_launch_keep(struct memo *memo, uint64_t hash);
+void memo_launch_forget(struct memo *memo, uint64_t hash);
 
 #endif

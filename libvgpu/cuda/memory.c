@@ -5,7 +5,7 @@
 #include "api/remote.h"
 #include "base/log.h"
 #include "call.h"
-#include "names.h"
+#include "capture.h"
 
 #define MAX_CLASHES 8
 
@@ -14,10 +14,12 @@ static CUresult free_remotely(const struct route *route, CUdeviceptr address)
 	struct free_request request = { .address = address };
 
 	return call_wait(route, &(struct call){ .number = OP_FREE,
+						.flags = CALL_COLLECTS,
 						.request = { { &request, sizeof(request) } } });
 }
 
-/* An allocation whose addresses are taken here is kept meanwhile, so that the next lands elsewhere. */
+/* An allocation whose addresses are taken here is kept meanwhile, so that the next lands elsewhere.
+ */
 static CUresult allocate_clear_of_others(const struct route *route,
 					 struct allocation_request *request,
 					 struct allocation_reply *reply)
@@ -34,8 +36,9 @@ static CUresult allocate_clear_of_others(const struct route *route,
 	       !address_claim(route->host, reply->address, reply->pitch * (request->rows ?: 1))) {
 		clashes[count++] = reply->address;
 		if (count == MAX_CLASHES) {
-			vgpu_log("%s keeps allocating at addresses that this process uses; start the program again",
-				 route->host->connection.name);
+			vgpu_log(
+				"%s keeps allocating at addresses that this process uses; start the program again",
+				route->host->connection.name);
 			result = CUDA_ERROR_OUT_OF_MEMORY;
 			break;
 		}
@@ -45,27 +48,60 @@ static CUresult allocate_clear_of_others(const struct route *route,
 	return result;
 }
 
+CUresult memory_record(struct allocation allocation)
+{
+	struct host *host = allocation.device->host;
+
+	if (address_claim(host, allocation.start, allocation.size))
+		return allocation_add(allocation);
+	vgpu_log("%s put memory at an address that this process uses; start the program again",
+		 host->connection.name);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult memory_adopt(struct device *device, uint64_t start, uint64_t size, enum memory_kind kind)
+{
+	return memory_record((struct allocation){
+		.start = start, .size = size, .kind = kind, .device = device });
+}
+
 static CUresult allocate(struct allocation_request request, CUdeviceptr *address, size_t *pitch)
 {
+	struct allocation allocation = { .kind = request.managed ? MEMORY_MANAGED : MEMORY_DEVICE };
 	struct allocation_reply reply;
-	struct route route = {};
+	struct route route = {}, owner = {};
 	CUresult result = route_current(&route) ?:
 			  require(address && pitch && request.size) ?:
-			  allocate_clear_of_others(&route, &request, &reply);
+			  capture_permits() ?:
+			  route_into(&owner, context_root(route.context)) ?:
+			  allocate_clear_of_others(&owner, &request, &reply);
 
 	if (result)
 		return result;
-	result = allocation_add((struct allocation){ .start = reply.address,
-						     .size = reply.pitch * (request.rows ?: 1),
-						     .kind = MEMORY_DEVICE,
-						     .context = route.context });
+	allocation.start = reply.address;
+	allocation.size = reply.pitch * (request.rows ?: 1);
+	allocation.context = owner.context;
+	allocation.device = owner.context->device;
+
+	result = allocation_add(allocation);
+	if (!result && request.managed)
+		result =
+			share_managed(&owner, &allocation, request.managed != CU_MEM_ATTACH_GLOBAL);
 	if (result) {
-		free_remotely(&route, reply.address);
+		allocation_take(allocation.start, allocation.kind, &allocation);
+		free_remotely(&owner, reply.address);
 		return result;
 	}
 	*address = reply.address;
 	*pitch = reply.pitch;
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags)
+{
+	struct allocation_request request = { .size = flags ? size : 0, .managed = flags };
+
+	return allocate(request, address, &size);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
@@ -92,10 +128,30 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 	if (result || !address)
 		return result ?: route_current(&route);
 
+	result = require(allocation_find(address, 1, &allocation) && !allocation.owner)
+			 ?: capture_permits();
+	if (result)
+		return result;
+
 	/* Forgotten first: once it is free, another thread may be given the same address. */
-	return require(allocation_take(address, MEMORY_DEVICE, &allocation)) ?:
-	       route_into(&route, allocation.context) ?:
-	       free_remotely(&route, address);
+	switch (allocation.kind) {
+	case MEMORY_DEVICE:
+	case MEMORY_MANAGED:
+		if (!allocation_take(address, allocation.kind, &allocation))
+			return CUDA_ERROR_INVALID_VALUE;
+		shares_end((struct share_filter){ .kinds = SHARE_MANAGED | SHARE_ATTACHED,
+						  .start = address },
+			   SHARE_ABANDON);
+		result = route_into(&route, allocation.context) ?: free_remotely(&route, address);
+		allocation.device->host->shares.synchronised = true;
+		return result;
+	case MEMORY_POOLED:
+	case MEMORY_OF_GRAPH:
+		allocation_take(address, MEMORY_POOLED, &allocation);
+		return route_address(&route, address) ?: remote_cuMemFree_v2(&route, address);
+	default:
+		return CUDA_ERROR_INVALID_VALUE;
+	}
 }
 
 /* Such as the address of a variable, taken by a kernel. */
@@ -104,7 +160,9 @@ static CUresult ask_host(const struct route *route, uint64_t address, struct all
 	CUdeviceptr start;
 	CUresult result;
 
-	*found = (struct allocation){ .kind = MEMORY_VARIABLE, .context = route->context };
+	*found = (struct allocation){ .kind = MEMORY_VARIABLE,
+				      .device = route->context->device,
+				      .context = route->context };
 	result = remote_cuMemGetAddressRange_v2(route, &start, &found->size, address);
 	if (result)
 		return result == CUDA_ERROR_NOT_FOUND ? CUDA_ERROR_INVALID_VALUE : result;
@@ -124,13 +182,18 @@ CUresult memory_classify(const struct route *route, uint64_t address, uint64_t s
 		*found = (struct allocation){ .kind = MEMORY_PAGEABLE };
 		if (!host)
 			return require(address && address - pinned.start >= pinned.size);
-		result = require(host == route->host) ?: ask_host(route, address, found);
+		result = require(host == route->host && route->context)
+				 ?: ask_host(route, address, found);
 		if (result)
 			return result;
 	}
 
 	if (size <= found->size - (address - found->start))
 		return CUDA_SUCCESS;
+	if (found->kind == MEMORY_RESERVED) /* the next reservation may go on where this ends */
+		return memory_classify(route, found->start + found->size,
+				       size - (found->start + found->size - address),
+				       &(struct allocation){});
 	if (found->kind != MEMORY_REGISTERED)
 		return CUDA_ERROR_INVALID_VALUE;
 	found->kind = MEMORY_PAGEABLE;
@@ -140,12 +203,14 @@ CUresult memory_classify(const struct route *route, uint64_t address, uint64_t s
 CUresult route_memory(struct route *route, CUdeviceptr address, size_t size)
 {
 	struct allocation found;
-	CUresult result = memory_classify(route, address, size, &found) ?:
-			  require(found.kind != MEMORY_PAGEABLE && !(address % size));
+	CUresult result = memory_classify(route, address, size, &found)
+				  ?: require(found.kind != MEMORY_PAGEABLE && !(address % size));
 
-	if (!result && !is_on_device(found.kind))
-		return UNSUPPORTED("a stream operation on host memory");
-	return result ?: require(found.context->device->host == route->host);
+	if (!result && found.kind == MEMORY_MANAGED)
+		share_send_at(route->host, address);
+	if (!result && found.kind == MEMORY_PINNED)
+		return share_map(route, &found, address, &(uint64_t){ 0 });
+	return result ?: require(is_on_device(found.kind) && found.device->host == route->host);
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address)
@@ -158,9 +223,12 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr a
 		return result;
 	if (memory_classify(&route, address, 1, &found) || found.kind == MEMORY_PAGEABLE)
 		return CUDA_ERROR_NOT_FOUND;
-	if (start)
-		*start = found.start;
-	if (size)
-		*size = found.size;
+	if (found.kind >= MEMORY_OF_GRAPH) {
+		route = (struct route){};
+		return route_address(&route, address)
+			       ?: remote_cuMemGetAddressRange_v2(&route, start, size, address);
+	}
+	give(start, found.start);
+	give(size, found.size);
 	return CUDA_SUCCESS;
 }

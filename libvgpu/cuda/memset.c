@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/remote.h"
+#include "capture.h"
 #include "copy.h"
 #include "stream.h"
 
@@ -13,6 +14,7 @@ struct fill {
 	size_t element;
 	size_t width; /* in elements */
 	size_t height;
+	bool async;
 };
 
 static void fill_here(const struct fill *fill)
@@ -45,7 +47,8 @@ static CUresult fill_there(const struct route *route, const struct fill *f)
 
 static CUresult run(struct fill fill, CUstream stream)
 {
-	struct side side = { .place = { fill.address, fill.pitch }, .must_be_known = true };
+	struct side side = { .place = { .address = fill.address, .pitch = fill.pitch },
+			     .must_be_known = true };
 	struct extent extent = { fill.width * fill.element, fill.height, 1 };
 	struct route route = {};
 	CUresult result = route_stream(&route, &stream);
@@ -59,35 +62,46 @@ static CUresult run(struct fill fill, CUstream stream)
 	if (result)
 		return result;
 
-	if (is_on_device(side.in.kind))
-		return require(side.in.context->device->host == route.host) ?:
-		       fill_there(&route, &fill);
-	result = stream_synchronize(&route);
-	if (!result)
-		fill_here(&fill);
+	if (!is_on_device(side.in.kind) && !share_twin_of(route.host, fill.address) &&
+	    !stream_is_capturing(&route)) {
+		result = stream_synchronize(&route);
+		if (!result)
+			fill_here(&fill);
+		return result;
+	}
+
+	if (side.in.kind == MEMORY_MANAGED)
+		share_send_at(route.host, fill.address);
+	result = require(!is_on_device(side.in.kind) || side.in.device->host == route.host)
+			 ?: side_find_twin(&route, &side, &extent, true, 0);
+	fill.address = side.place.address;
+	result = result ?: fill_there(&route, &fill);
+	if (!result && !fill.async &&
+	    (side.in.kind == MEMORY_MANAGED || !is_on_device(side.in.kind)))
+		return stream_synchronize(&route);
 	return result;
 }
 
-#define DEFINE_MEMSETS(bits, type)                                                                \
-	CUresult cuMemsetD2D##bits##Async(CUdeviceptr address, size_t pitch, type value,          \
-					  size_t width, size_t height, CUstream stream)           \
-	{                                                                                         \
-		return run((struct fill){ address, pitch, value, sizeof(type), width, height },   \
-			   stream);                                                               \
-	}                                                                                         \
-	CUresult cuMemsetD2D##bits##_v2(CUdeviceptr address, size_t pitch, type value,            \
-					size_t width, size_t height)                              \
-	{                                                                                         \
-		return cuMemsetD2D##bits##Async(address, pitch, value, width, height, NULL);      \
-	}                                                                                         \
-	CUresult cuMemsetD##bits##Async(CUdeviceptr address, type value, size_t count,            \
-					CUstream stream)                                          \
-	{                                                                                         \
-		return cuMemsetD2D##bits##Async(address, 0, value, count, 1, stream);             \
-	}                                                                                         \
-	CUresult cuMemsetD##bits##_v2(CUdeviceptr address, type value, size_t count)              \
-	{                                                                                         \
-		return cuMemsetD2D##bits##Async(address, 0, value, count, 1, NULL);               \
+#define DEFINE_MEMSETS(bits, type)                                                                 \
+	CUresult cuMemsetD2D##bits##Async(CUdeviceptr at, size_t pitch, type value, size_t width,  \
+					  size_t height, CUstream stream)                          \
+	{                                                                                          \
+		return run((struct fill){ at, pitch, value, sizeof(type), width, height, true },   \
+			   stream);                                                                \
+	}                                                                                          \
+	CUresult cuMemsetD2D##bits##_v2(CUdeviceptr at, size_t pitch, type value, size_t width,    \
+					size_t height)                                             \
+	{                                                                                          \
+		return run((struct fill){ at, pitch, value, sizeof(type), width, height, false },  \
+			   NULL);                                                                  \
+	}                                                                                          \
+	CUresult cuMemsetD##bits##Async(CUdeviceptr at, type value, size_t count, CUstream stream) \
+	{                                                                                          \
+		return cuMemsetD2D##bits##Async(at, 0, value, count, 1, stream);                   \
+	}                                                                                          \
+	CUresult cuMemsetD##bits##_v2(CUdeviceptr at, type value, size_t count)                    \
+	{                                                                                          \
+		return cuMemsetD2D##bits##_v2(at, 0, value, count, 1);                             \
 	}
 
 DEFINE_MEMSETS(8, unsigned char)

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include "allocation.h"
 #include "api/remote.h"
 #include "program.h"
 
@@ -13,7 +12,7 @@ void module_destroy(struct module *module)
 	uint32_t count = module->program ? module->program->count : 0;
 
 	if (module->has_variables)
-		allocations_drop(NULL, module->object.handle);
+		variables_drop(module->object.handle);
 	if (module->library)
 		LIST_REMOVE(module, siblings);
 	program_free(module->library ? NULL : module->program, module->functions, count);
@@ -85,24 +84,27 @@ CUresult cuModuleLoad(CUmodule *loaded, const char *path)
 	return result;
 }
 
-/* A runtime then loads only the code that it uses, which saves sending the rest. */
+/* Lazily, a runtime loads only the code that it uses, which saves sending the rest. */
 CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode *mode)
 {
-	return library_ready() ?: give(mode, CU_MODULE_LAZY_LOADING);
+	return library_ready()
+		       ?: give(mode, machine.loads_eagerly ? CU_MODULE_EAGER_LOADING
+							   : CU_MODULE_LAZY_LOADING);
 }
 
-static CUresult find(struct route *route, CUmodule handle, struct module **module)
+CUresult module_find(struct route *route, CUmodule handle, struct module **module)
 {
 	*module = object_find(HANDLE_MODULE, handle);
-	return library_ready() ?:
-	       (*module ? route_into(route, (*module)->object.context) : CUDA_ERROR_INVALID_HANDLE);
+	return library_ready()
+		       ?: (*module ? route_into(route, (*module)->object.context)
+				   : CUDA_ERROR_INVALID_HANDLE);
 }
 
 CUresult cuModuleUnload(CUmodule handle)
 {
 	struct route route = {};
 	struct module *module;
-	CUresult result = find(&route, handle, &module);
+	CUresult result = module_find(&route, handle, &module);
 
 	if (result)
 		return result;
@@ -110,7 +112,7 @@ CUresult cuModuleUnload(CUmodule handle)
 		return CUDA_ERROR_NOT_PERMITTED;
 
 	if (module->has_variables)
-		allocations_drop(NULL, module->object.handle);
+		variables_drop(module->object.handle);
 	result = remote_cuModuleUnload(&route, handle);
 	pthread_mutex_lock(&loader);
 	if (handle_of(module) == handle)
@@ -121,7 +123,8 @@ CUresult cuModuleUnload(CUmodule handle)
 
 static CUresult bind_function(struct module *module, uint32_t index)
 {
-	struct function *function = object_new(struct function, HANDLE_FUNCTION, module->object.context);
+	struct function *function =
+		object_new(struct function, HANDLE_FUNCTION, module->object.context);
 	struct route route = {};
 	CUresult result;
 
@@ -130,9 +133,10 @@ static CUresult bind_function(struct module *module, uint32_t index)
 	function->signature = &module->program->signatures[index];
 	function->module = module;
 
-	result = route_into(&route, module->object.context) ?:
-		 remote_cuModuleGetFunction(&route, handle_of(function), handle_of(module),
-					    function->signature->name);
+	result =
+		route_into(&route, module->object.context)
+			?: remote_cuModuleGetFunction(&route, handle_of(function),
+						      handle_of(module), function->signature->name);
 	if (result)
 		object_destroy(&function->object);
 	else
@@ -146,8 +150,8 @@ CUresult module_function(struct module *module, uint32_t index, CUfunction *func
 		module->functions = calloc(module->program->count, sizeof(struct function *));
 	if (!module->functions)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return (module->functions[index] ? CUDA_SUCCESS : bind_function(module, index)) ?:
-	       give(function, handle_of(module->functions[index]));
+	return (module->functions[index] ? CUDA_SUCCESS : bind_function(module, index))
+		       ?: give(function, handle_of(module->functions[index]));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name)
@@ -160,7 +164,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(&route, handle, &module) ?:
+	result = module_find(&route, handle, &module) ?:
 		 program_find(module->program, name, &index) ?:
 		 module_function(module, index, function);
 	pthread_mutex_unlock(&loader);
@@ -172,7 +176,7 @@ CUresult cuModuleGetFunctionCount(unsigned int *count, CUmodule handle)
 	struct route route = {};
 	struct module *module;
 
-	return find(&route, handle, &module) ?: give(count, module->program->count);
+	return module_find(&route, handle, &module) ?: give(count, module->program->count);
 }
 
 CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned int capacity, CUmodule handle)
@@ -184,26 +188,9 @@ CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned int capacity
 	if (result)
 		return result;
 	pthread_mutex_lock(&loader);
-	result = find(&route, handle, &module) ?: require(functions);
+	result = module_find(&route, handle, &module) ?: require(functions);
 	for (uint32_t i = 0; !result && i < MIN(capacity, module->program->count); i++)
 		result = module_function(module, i, &functions[i]);
 	pthread_mutex_unlock(&loader);
 	return result;
-}
-
-CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handle, const char *name)
-{
-	struct route route = {};
-	struct module *module;
-	CUdeviceptr start;
-	size_t length;
-	CUresult result = find(&route, handle, &module) ?:
-			  require(name && (address || size)) ?:
-			  remote_cuModuleGetGlobal_v2(&route, &start, &length, handle, name);
-
-	if (result)
-		return result;
-	module->has_variables = true;
-	return program_note_variable(&route, module->object.handle, (struct slice){ start, length },
-				     address, size);
 }

@@ -20,7 +20,6 @@ const char *call_name(unsigned int number)
 		return "a launch";
 	case OP_UPLOAD:
 	case OP_DOWNLOAD:
-	case OP_DEVICE_COPY:
 		return "a copy";
 	case OP_CALLBACK:
 		return "a callback";

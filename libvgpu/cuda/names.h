@@ -27,11 +27,11 @@ const char *call_name(unsigned int number);
 const char *error_name(CUresult error);
 
 /* Returns CUDA_ERROR_NOT_SUPPORTED, and says what is not the first time. */
-#define UNSUPPORTED(what)                       \
-	({                                      \
-		static _Atomic bool said;       \
-		report_unsupported(what, &said); \
-		CUDA_ERROR_NOT_SUPPORTED;       \
+#define UNSUPPORTED(what)                                                                          \
+	({                                                                                         \
+		static _Atomic bool said;                                                          \
+		report_unsupported(what, &said);                                                   \
+		CUDA_ERROR_NOT_SUPPORTED;                                                          \
 	})
 void report_unsupported(const char *what, _Atomic bool *said);
 

@@ -10,7 +10,7 @@
 
 #include "api/handle.h"
 
-#define OBJECT_MAX_SIZE 120
+#define OBJECT_MAX_SIZE 112
 
 /* The first member of each kind's struct. */
 struct object {
@@ -19,10 +19,10 @@ struct object {
 };
 
 /* Returns a zeroed object, or NULL. */
-#define object_new(type, kind, context)                                    \
-	({                                                                 \
-		_Static_assert(sizeof(type) <= OBJECT_MAX_SIZE, "too big"); \
-		(type *)object_create(kind, context);                      \
+#define object_new(type, kind, context)                                                            \
+	({                                                                                         \
+		_Static_assert(sizeof(type) <= OBJECT_MAX_SIZE, "too big");                        \
+		(type *)object_create(kind, context);                                              \
 	})
 struct object *object_create(enum handle_kind kind, struct context *context);
 void object_destroy(struct object *object);

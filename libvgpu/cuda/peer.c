@@ -30,11 +30,49 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CU
 					      attribute, device->remote, peer->remote);
 }
 
+static CUresult deny_atomics(unsigned int *capabilities, const CUatomicOperation *operations,
+			     unsigned int count)
+{
+	CUresult result = require(capabilities && operations && count);
+
+	for (unsigned int i = 0; i < count && !result; i++) {
+		capabilities[i] = 0;
+		result = require((unsigned int)operations[i] < CU_ATOMIC_OPERATION_MAX);
+	}
+	return result;
+}
+
+CUresult cuDeviceGetHostAtomicCapabilities(unsigned int *capabilities,
+					   const CUatomicOperation *operations, unsigned int count,
+					   CUdevice ordinal)
+{
+	struct device *device;
+
+	return device_find(ordinal, &device) ?: deny_atomics(capabilities, operations, count);
+}
+
+CUresult cuDeviceGetP2PAtomicCapabilities(unsigned int *capabilities,
+					  const CUatomicOperation *operations, unsigned int count,
+					  CUdevice ordinal, CUdevice peer_ordinal)
+{
+	struct device *device, *peer;
+	CUresult result = device_find(ordinal, &device) ?:
+			  device_find(peer_ordinal, &peer) ?:
+			  deny_atomics(capabilities, operations, count);
+
+	if (result || device->host != peer->host)
+		return result;
+	return remote_cuDeviceGetP2PAtomicCapabilities(&(struct route){ .host = device->host },
+						       capabilities, operations, count,
+						       device->remote, peer->remote);
+}
+
 static CUresult route_to_peer(struct route *route, CUcontext peer, CUresult if_elsewhere)
 {
 	struct route peer_route = {};
-	CUresult result = route_current(route) ?:
-			  (peer ? route_context(&peer_route, &peer) : CUDA_ERROR_INVALID_CONTEXT);
+	CUresult result =
+		route_current(route)
+			?: (peer ? route_context(&peer_route, &peer) : CUDA_ERROR_INVALID_CONTEXT);
 
 	return !result && peer_route.host != route->host ? if_elsewhere : result;
 }
@@ -43,14 +81,14 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags)
 {
 	struct route route = {};
 
-	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) ?:
-	       remote_cuCtxEnablePeerAccess(&route, peer, flags);
+	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
+		       ?: remote_cuCtxEnablePeerAccess(&route, peer, flags);
 }
 
 CUresult cuCtxDisablePeerAccess(CUcontext peer)
 {
 	struct route route = {};
 
-	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED) ?:
-	       remote_cuCtxDisablePeerAccess(&route, peer);
+	return route_to_peer(&route, peer, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED)
+		       ?: remote_cuCtxDisablePeerAccess(&route, peer);
 }

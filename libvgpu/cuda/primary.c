@@ -71,8 +71,8 @@ CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned int flags)
 {
 	struct route route = {};
 	CUdevice remote = ordinal;
-	CUresult result = route_device(&route, &remote) ?:
-			  remote_cuDevicePrimaryCtxSetFlags_v2(&route, remote, flags);
+	CUresult result = route_device(&route, &remote)
+				  ?: remote_cuDevicePrimaryCtxSetFlags_v2(&route, remote, flags);
 
 	if (!result)
 		machine.devices[ordinal].primary->flags = flags;

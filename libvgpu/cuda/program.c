@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "address.h"
-#include "allocation.h"
-#include "base/log.h"
-#include "call.h"
+#include <string.h>
+
 #include "program.h"
-#include "transfer.h"
 
 pthread_mutex_t loader = PTHREAD_MUTEX_INITIALIZER;
 pthread_rwlock_t signatures_in_use = PTHREAD_RWLOCK_INITIALIZER;
@@ -36,7 +33,8 @@ static bool read_signature(struct reader *reader, struct signature *signature)
 		return false;
 
 	for (uint32_t i = 0; i < signature->parameter_count; i++) {
-		uint64_t end = (uint64_t)signature->parameters[i].offset + signature->parameters[i].size;
+		uint64_t end =
+			(uint64_t)signature->parameters[i].offset + signature->parameters[i].size;
 
 		if (end > ARGUMENTS_MAX_SIZE)
 			return false;
@@ -47,16 +45,17 @@ static bool read_signature(struct reader *reader, struct signature *signature)
 
 static int compare_names(const void *left, const void *right)
 {
-	return strcmp(((const struct signature *)left)->name, ((const struct signature *)right)->name);
+	return strcmp(((const struct signature *)left)->name,
+		      ((const struct signature *)right)->name);
 }
 
-static CUresult read_program(struct call *call, struct program **read)
+static CUresult read_program(struct jit_job *job, struct program **read)
 {
-	struct reader reader = { call->reply, call->reply_size };
-	const struct load_reply *reply = take(&reader, sizeof(*reply));
+	const struct load_reply *reply = job->reply;
+	struct reader reader = { (const char *)(reply + 1), job->body_size };
 	struct program *program;
 
-	if (!reply || reply->kernel_count > reader.left)
+	if (reply->kernel_count > reader.left)
 		return CUDA_ERROR_UNKNOWN;
 	program = calloc(1, sizeof(*program) + reply->kernel_count * sizeof(struct signature));
 	if (!program)
@@ -69,63 +68,37 @@ static CUresult read_program(struct call *call, struct program **read)
 		}
 	}
 	qsort(program->signatures, program->count, sizeof(struct signature), compare_names);
-	program->reply = call->reply;
-	call->reply = NULL;
+	program->reply = job->reply;
+	job->reply = NULL;
 	*read = program;
 	return CUDA_SUCCESS;
-}
-
-static void write_logs(const struct call *call, const struct jit *jit)
-{
-	const struct load_reply *reply = call->reply;
-	const char *errors;
-
-	if (call->reply_size < sizeof(*reply) ||
-	    (uint64_t)reply->info_log_size + reply->error_log_size > call->reply_size)
-		return;
-	errors = (const char *)call->reply + call->reply_size - reply->error_log_size;
-	jit_write_log(&jit->errors, errors, reply->error_log_size);
-	jit_write_log(&jit->info, errors - reply->info_log_size, reply->info_log_size);
 }
 
 CUresult program_load(const struct route *route, uint64_t handle, const struct image *image,
 		      const struct jit *jit, struct program **program)
 {
-	struct load_request request = { .handle = handle,
-					.image_size = image->size,
-					.option_count = jit->count,
-					.prelinked_count = image->prelinked_count };
-	struct call call = { .number = OP_LOAD,
-			     .request = { { &request, sizeof(request) },
-					  { (void *)jit->options, jit->count * sizeof(*jit->options) } } };
-	struct transfer transfer = { .direction = UPLOAD,
-				     .memory.address = (uintptr_t)image->bytes,
-				     .extent = { image->size, 1, 1 } };
-	uint64_t start = vgpu_now_ns();
-	CUresult result;
+	struct jit_job job = { .operation = OP_LOAD,
+			       .request.handle = handle,
+			       .image = *image,
+			       .options = jit,
+			       .outputs = jit };
+	CUresult result = jit_run(route, &job);
 
-	transfer_begin(&route->host->connection, &transfer);
-	if (image->size > INLINE_MAX_SIZE)
-		request.transfer = transfer.id;
-	else
-		call.request[2] = (struct iovec){ (void *)image->bytes, image->size };
-	result = call_wait(route, &call);
-	transfer_end(&route->host->connection, &transfer);
-
-	write_logs(&call, jit);
-	jit_write_time(jit, vgpu_now_ns() - start);
 	if (!result && program)
-		result = read_program(&call, program);
-	free(call.reply);
+		result = read_program(&job, program);
+	free(job.reply);
 	return result;
 }
 
 void program_free(struct program *program, struct function **functions, uint32_t count)
 {
 	pthread_rwlock_wrlock(&signatures_in_use);
-	for (uint32_t i = 0; functions && i < count; i++)
-		if (functions[i])
-			object_destroy(&functions[i]->object);
+	for (uint32_t i = 0; functions && i < count; i++) {
+		if (!functions[i])
+			continue;
+		free(functions[i]->old_launch);
+		object_destroy(&functions[i]->object);
+	}
 	pthread_rwlock_unlock(&signatures_in_use);
 
 	free(functions);
@@ -145,27 +118,5 @@ CUresult program_find(const struct program *program, const char *name, uint32_t 
 	if (!found)
 		return CUDA_ERROR_NOT_FOUND;
 	*index = found - program->signatures;
-	return CUDA_SUCCESS;
-}
-
-CUresult program_note_variable(const struct route *route, uint64_t owner, struct slice variable,
-			       CUdeviceptr *address, size_t *size)
-{
-	if (variable.size && !address_claim(route->host, variable.start, variable.size)) {
-		vgpu_log("%s put a variable at an address that this process uses; start the program again",
-			 route->host->connection.name);
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	/* It may be known already. If it cannot be recorded, the host is asked at each use. */
-	if (variable.size)
-		allocation_add((struct allocation){ .start = variable.start,
-						    .size = variable.size,
-						    .kind = MEMORY_VARIABLE,
-						    .context = route->context,
-						    .owner = owner });
-	if (address)
-		*address = variable.start;
-	if (size)
-		*size = variable.size;
 	return CUDA_SUCCESS;
 }

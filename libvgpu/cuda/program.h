@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Modules, libraries and their kernels. A load tells the client enough to look kernels up itself. */
+/* Modules, libraries and their kernels. A load tells the client enough to look kernels up itself.
+ */
 #ifndef VGPU_CUDA_PROGRAM_H
 #define VGPU_CUDA_PROGRAM_H
 
@@ -26,7 +27,7 @@ struct module {
 	struct object object;
 	struct program *program;
 	struct function **functions; /* like the signatures; made when first asked for */
-	struct library *library; /* or NULL */
+	struct library *library;     /* or NULL */
 	LIST_ENTRY(module) siblings;
 	bool has_variables;
 };
@@ -36,8 +37,10 @@ struct library {
 	struct program *program;
 	struct function **kernels;
 	LIST_HEAD(, module) modules;
-	uint64_t hosts; /* a bit for each that has loaded it */
+	uint64_t hosts;		       /* a bit for each that has loaded it */
 	struct library_source *source; /* while some have not */
+	struct device *home;	       /* on the first */
+	bool has_variables;
 };
 
 /* A CUfunction, which has a module, or a CUkernel, which has a library. */
@@ -47,6 +50,7 @@ struct function {
 	struct module *module;
 	struct library *library;
 	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
+	struct old_launch *old_launch;
 };
 
 /* Held for every change to these objects. A launch only looks, and does not take it. */
@@ -60,9 +64,11 @@ CUresult program_load(const struct route *route, uint64_t handle, const struct i
 /* Destroys @functions, and frees @program unless it is NULL. */
 void program_free(struct program *program, struct function **functions, uint32_t count);
 CUresult program_find(const struct program *program, const char *name, uint32_t *index);
-/* Records where a variable is, and stores the outputs that are not NULL. */
-CUresult program_note_variable(const struct route *route, uint64_t owner, struct slice variable,
-			       CUdeviceptr *address, size_t *size);
+
+CUresult module_find(struct route *route, CUmodule handle, struct module **module);
+CUresult library_find(CUlibrary handle, struct library **library);
+/* Forgets the variables of a module or a library. */
+void variables_drop(uint64_t owner);
 
 /* These need the loader. */
 struct module *module_create(struct context *context);

@@ -90,8 +90,18 @@ static bool receive_output(struct connection *connection, const struct frame *fr
 	return true;
 }
 
+static bool receive_changes(struct connection *connection, const struct frame *frame)
+{
+	struct twins *twins = &container_of(connection, struct host, connection)->shares.twins;
+
+	return frame->length <= sizeof(twins->incoming) &&
+	       receive_bytes(connection, twins->incoming, frame->length) &&
+	       twins_apply(twins, frame->id, frame->length / sizeof(struct line));
+}
+
 static bool receive_frame(struct connection *connection)
 {
+	struct callback callback;
 	struct frame frame;
 
 	if (!receive_bytes(connection, &frame, sizeof(frame)))
@@ -107,6 +117,12 @@ static bool receive_frame(struct connection *connection)
 		return receive_failure(connection, &frame);
 	case FRAME_OUTPUT:
 		return receive_output(connection, &frame);
+	case FRAME_CHANGES:
+		return receive_changes(connection, &frame);
+	case FRAME_HOST_FUNCTION:
+		callback = host_function_find(frame.offset);
+		return !frame.length &&
+		       callback_start(connection, &callback, frame.id, CUDA_SUCCESS);
 	default:
 		return transfer_receive(connection, &frame);
 	}
@@ -135,7 +151,7 @@ static void wake_successor(struct connection *connection)
 		return;
 	if (!TAILQ_EMPTY(&connection->waiters))
 		pthread_cond_signal(&TAILQ_FIRST(&connection->waiters)->woken);
-	else if (connection->queued_transfers)
+	else if (connection->reasons_to_listen)
 		pthread_cond_signal(&connection->listener_woken);
 }
 
@@ -163,13 +179,22 @@ CUresult receive_await(struct connection *connection, struct waiter *waiter)
 	return waiter->done ? waiter->result : CONNECTION_LOST;
 }
 
+void receive_always_listen(struct connection *connection)
+{
+	pthread_mutex_lock(&connection->lock);
+	connection->reasons_to_listen += !connection->has_host_functions;
+	connection->has_host_functions = true;
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+}
+
 void *receive_listen(void *argument)
 {
 	struct connection *connection = argument;
 
 	pthread_mutex_lock(&connection->lock);
 	while (!connection->ended) {
-		if (connection->reading || !connection->queued_transfers) {
+		if (connection->reading || !connection->reasons_to_listen) {
 			wake_successor(connection);
 			pthread_cond_wait(&connection->listener_woken, &connection->lock);
 		} else {

@@ -7,12 +7,14 @@
 #ifndef VGPU_CUDA_ROUTE_H
 #define VGPU_CUDA_ROUTE_H
 
+#include "api/visit.h"
 #include "host.h"
 
 struct route {
 	struct host *host;
 	struct context *context; /* NULL in a call about a device or a library */
 	struct stream *stream;
+	bool must_wait; /* even for work that is usually queued */
 };
 
 CUresult route_current(struct route *route);
@@ -22,10 +24,22 @@ CUresult route_device(struct route *route, CUdevice *device);
 CUresult route_stream(struct route *route, CUstream *stream);
 CUresult route_event(struct route *route, CUevent *event);
 
+/* These choose only a host. The current context comes along if it is there. */
+CUresult route_named(struct route *route, enum handle_kind kind, uint64_t handle);
+CUresult route_address(struct route *route, uint64_t address);
+/* Unless @location is a device: the host of the current context, or else of the first device. */
+CUresult route_location(struct route *route, const CUmemLocation *location);
+
 /* These need a route that is decided. A kernel becomes its function in the route's context. */
 CUresult route_function(struct route *route, CUfunction *function);
 CUresult route_kernel(struct route *route, CUkernel *kernel);
 CUresult route_memory(struct route *route, CUdeviceptr address, size_t size);
+
+/* Translate a value for the route's host, having checked that all in it is there; and back. */
+CUresult route_out(const struct route *route, void *value, visit_fn *visit);
+CUresult route_out_array(const struct route *route, const struct array *array);
+void route_in(const struct route *route, void *value, visit_fn *visit);
+void route_in_array(const struct route *route, const struct array *array);
 
 /* For a context that the caller has found. It fails if the context is not open, or broken. */
 CUresult route_into(struct route *route, struct context *context);
@@ -35,7 +49,8 @@ static inline CUresult require(bool condition)
 	return condition ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* Stores an output, which must not be NULL. */
-#define give(pointer, value) ((pointer) ? (*(pointer) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
+/* Stores an output. It fails for NULL, which the caller ignores if the output is optional. */
+#define give(pointer, value)                                                                       \
+	((pointer) ? (*(pointer) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
 
 #endif

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
+#include "capture.h"
 #include "stream.h"
 #include "this_thread.h"
 
@@ -21,21 +22,31 @@ struct stream *stream_create_legacy(struct context *context)
 	return stream;
 }
 
-static CUresult create(const struct route *route, unsigned int flags, int priority,
-		       struct stream **created)
+CUresult stream_create(const struct route *route, unsigned int flags, int priority,
+		       CUgreenCtx green, CUstream *created)
 {
-	struct stream *stream = new_stream(route->context);
-	CUresult result;
+	int least = 0, greatest = 0;
+	struct stream *stream;
+	CUresult result = require(created && flags <= CU_STREAM_NON_BLOCKING);
 
+	if (!result && priority)
+		result = remote_cuCtxGetStreamPriorityRange(route, &least, &greatest);
+	if (result)
+		return result;
+	stream = new_stream(route->context);
 	if (!stream)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+
 	stream->flags = flags;
-	stream->priority = priority;
-	result = remote_cuStreamCreateWithPriority(route, handle_of(stream), flags, priority);
+	stream->priority = MAX(greatest, MIN(priority, least));
+	result = green ? remote_cuGreenCtxStreamCreate(route, handle_of(stream), green, flags,
+						       priority)
+		       : remote_cuStreamCreateWithPriority(route, handle_of(stream), flags,
+							   priority);
 	if (result)
 		object_destroy(&stream->object);
 	else
-		*created = stream;
+		*created = handle_of(stream);
 	return result;
 }
 
@@ -43,6 +54,8 @@ static CUresult create(const struct route *route, unsigned int flags, int priori
 static CUresult find_own_stream(const struct route *route, struct stream **found)
 {
 	struct handle_list *own = &this_thread.streams;
+	CUstream created = NULL;
+	CUresult result;
 
 	for (unsigned int i = 0; i < own->count;) {
 		*found = object_find(HANDLE_STREAM, own->handles[i]);
@@ -53,8 +66,10 @@ static CUresult find_own_stream(const struct route *route, struct stream **found
 		else
 			i++;
 	}
-	return create(route, CU_STREAM_DEFAULT, 0, found) ?:
-	       this_thread_append(own, handle_of(*found));
+	result = stream_create(route, CU_STREAM_DEFAULT, 0, NULL, &created)
+			 ?: this_thread_append(own, created);
+	*found = object_find(HANDLE_STREAM, created);
+	return result;
 }
 
 static CUresult find_default(CUstream handle, struct stream **found)
@@ -93,15 +108,8 @@ CUresult route_stream(struct route *route, CUstream *handle)
 CUresult cuStreamCreateWithPriority(CUstream *created, unsigned int flags, int priority)
 {
 	struct route route = {};
-	int least = 0, greatest = 0;
-	struct stream *stream;
-	CUresult result = route_current(&route) ?: require(created && flags <= CU_STREAM_NON_BLOCKING);
 
-	if (!result && priority)
-		result = remote_cuCtxGetStreamPriorityRange(&route, &least, &greatest);
-	return result ?:
-	       create(&route, flags, MAX(greatest, MIN(priority, least)), &stream) ?:
-	       give(created, handle_of(stream));
+	return route_current(&route) ?: stream_create(&route, flags, priority, NULL, created);
 }
 
 CUresult cuStreamCreate(CUstream *created, unsigned int flags)
@@ -113,12 +121,13 @@ CUresult cuStreamDestroy_v2(CUstream handle)
 {
 	struct stream *stream = object_find(HANDLE_STREAM, handle);
 	struct route route = {};
-	CUresult result = library_ready() ?:
-			  (stream ? route_into(&route, stream->object.context) :
-				    CUDA_ERROR_INVALID_HANDLE);
+	CUresult result = library_ready()
+				  ?: (stream ? route_into(&route, stream->object.context)
+					     : CUDA_ERROR_INVALID_HANDLE);
 
 	if (result)
 		return result;
+	captures_forget(NULL, stream);
 	if (stream->milestone)
 		cuEventDestroy_v2(stream->milestone);
 	result = remote_cuStreamDestroy_v2(&route, handle);
@@ -141,18 +150,36 @@ CUresult stream_synchronize(const struct route *route)
 	return check(route, remote_cuStreamSynchronize);
 }
 
+CUresult stream_finish_launch(const struct route *route)
+{
+	if (likely(!machine.launches_block) || stream_is_capturing(route))
+		return CUDA_SUCCESS;
+	return stream_synchronize(route);
+}
+
 CUresult cuStreamSynchronize(CUstream handle)
 {
 	struct route route = {};
 
-	return route_stream(&route, &handle) ?: stream_synchronize(&route);
+	return route_stream(&route, &handle) ?: capture_permits() ?: stream_synchronize(&route);
 }
 
 CUresult cuStreamQuery(CUstream handle)
 {
 	struct route route = {};
 
-	return route_stream(&route, &handle) ?: check(&route, remote_cuStreamQuery);
+	return route_stream(&route, &handle) ?: capture_permits() ?: check(&route, remote_cuStreamQuery);
+}
+
+CUresult cuStreamBatchMemOp_v2(CUstream handle, unsigned int count,
+			       CUstreamBatchMemOpParams *operations, unsigned int flags)
+{
+	struct route route = {};
+
+	return route_stream(&route, &handle) ?:
+	       require((operations || !count) && count <= BATCH_MAX_OPERATIONS) ?:
+	       share_mentioned(&route, operations, count * sizeof(*operations)) ?:
+	       remote_cuStreamBatchMemOp_v2(&route, handle, count, operations, flags);
 }
 
 CUresult cuStreamGetPriority(CUstream handle, int *priority)
@@ -192,7 +219,12 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context)
 
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green)
 {
-	if (green)
-		*green = NULL;
-	return cuStreamGetCtx(handle, context ?: &(CUcontext){ NULL });
+	struct stream *stream;
+	CUresult result = find(handle, &stream);
+
+	if (result)
+		return result;
+	give(context, handle_of(context_root(stream->object.context)));
+	give(green, stream->object.context->green);
+	return CUDA_SUCCESS;
 }

@@ -22,6 +22,9 @@ struct stream {
 };
 
 struct stream *stream_create_legacy(struct context *context);
+/* In the route's context, through @green unless that is NULL. */
+CUresult stream_create(const struct route *route, unsigned int flags, int priority,
+		       CUgreenCtx green, CUstream *created);
 
 /* What the worker calls it. */
 static inline CUstream stream_remote(const struct stream *stream)
@@ -42,5 +45,7 @@ void stream_note_idle(struct stream *stream, uint64_t before);
 void stream_pace(const struct route *route);
 
 CUresult stream_synchronize(const struct route *route);
+/* Honours CUDA_LAUNCH_BLOCKING. */
+CUresult stream_finish_launch(const struct route *route);
 
 #endif

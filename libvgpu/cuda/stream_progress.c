@@ -31,12 +31,16 @@ bool stream_may_be_held(const struct stream *stream)
 	const struct context *context = stream->object.context;
 	const struct stream *legacy = context->legacy_stream;
 
+	if (context->all_streams_held_before > idle_before(stream))
+		return true;
 	if (stream->legacy)
 		return context->blocking_streams_held_before > idle_before(stream);
 	if (stream->held_before > idle_before(stream))
 		return true;
 	/* Any work in the legacy stream may be waiting for another blocking stream. */
-	return is_blocking(stream) && legacy->unfinished && stream_may_be_held(legacy);
+	return is_blocking(stream) &&
+	       MAX(legacy->held_before, legacy->last_paced) >= MAX(idle_before(legacy), 1) &&
+	       stream_may_be_held(legacy);
 }
 
 static void raise_to(_Atomic uint64_t *mark, uint64_t offset)
@@ -84,7 +88,7 @@ void stream_pace(const struct route *route)
 	if (unlikely(count == PACE - PACE_LEAD)) {
 		set_milestone(&beside, stream);
 	} else if (unlikely(!count && stream->milestone)) {
-		struct cuEventSynchronize_request request = { (uintptr_t)stream->milestone };
+		struct cuEventSynchronize_request request = { stream->milestone };
 
 		/* Not the stub, which would take the errors that are due to the program. */
 		call_wait(&beside, &(struct call){ .number = CALL_cuEventSynchronize,

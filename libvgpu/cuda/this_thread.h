@@ -14,8 +14,8 @@ struct handle_list {
 
 extern __thread struct this_thread {
 	struct handle_list contexts; /* a stack; the last is current */
-	struct handle_list streams; /* its default stream in each context where it has used one */
-	bool own_default_stream; /* inside a _ptsz or _ptds call */
+	struct handle_list streams;  /* its default stream in each context where it has used one */
+	bool own_default_stream;     /* inside a _ptsz or _ptds call */
 	bool in_callback;
 	CUstreamCaptureMode capture_mode;
 } this_thread;

@@ -1,26 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <string.h>
-
 #include "transfer.h"
-
-void place_gather(void *packed, const struct place *place, const struct extent *extent,
-		  uint64_t offset, size_t size)
-{
-	for (uint64_t end = offset + size; offset < end; offset += size) {
-		size = MIN(extent->width - offset % extent->width, end - offset);
-		packed = mempcpy(packed, (void *)place_address(place, extent, offset), size);
-	}
-}
-
-void place_scatter(const struct place *place, const struct extent *extent, uint64_t offset,
-		   const void *packed, size_t size)
-{
-	for (uint64_t end = offset + size; offset < end; offset += size) {
-		size = MIN(extent->width - offset % extent->width, end - offset);
-		memcpy((void *)place_address(place, extent, offset), packed, size);
-		packed = (const char *)packed + size;
-	}
-}
 
 static uint64_t enlist(struct connection *connection, struct transfer *transfer)
 {
@@ -29,7 +8,7 @@ static uint64_t enlist(struct connection *connection, struct transfer *transfer)
 	pthread_mutex_lock(&connection->lock);
 	id = transfer->id = ++connection->last_transfer;
 	TAILQ_INSERT_TAIL(&connection->transfers, transfer, others);
-	if (transfer->queued && !connection->queued_transfers++)
+	if (transfer->queued && !connection->reasons_to_listen++)
 		pthread_cond_signal(&connection->listener_woken);
 	pthread_mutex_unlock(&connection->lock);
 	return id;
@@ -61,7 +40,7 @@ void transfer_end(struct connection *connection, struct transfer *transfer)
 {
 	pthread_mutex_lock(&connection->lock);
 	TAILQ_REMOVE(&connection->transfers, transfer, others);
-	connection->queued_transfers -= transfer->queued;
+	connection->reasons_to_listen -= transfer->queued;
 	pthread_mutex_unlock(&connection->lock);
 
 	for (size_t i = 0; i < ARRAY_SIZE(transfer->pinned); i++)
@@ -77,7 +56,8 @@ uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_
 	uint64_t context = 0;
 
 	pthread_mutex_lock(&connection->lock);
-	TAILQ_FOREACH_REVERSE(transfer, &connection->transfers, transfer_list, others) {
+	TAILQ_FOREACH_REVERSE(transfer, &connection->transfers, transfer_list, others)
+	{
 		if (transfer->queued && transfer->id < *before &&
 		    transfer->memory.address - start < size) {
 			context = transfer->context;
@@ -119,8 +99,8 @@ static struct pinned_chunk *pinned_at(struct transfer *transfer, uint64_t offset
 static void pin(struct vgpu_link *link, const struct transfer *transfer, struct pinned_chunk *chunk,
 		uint64_t offset, size_t length)
 {
-	enum vgpu_access access = transfer->direction == UPLOAD ? VGPU_WORKER_READS :
-								  VGPU_WORKER_WRITES;
+	enum vgpu_access access =
+		transfer->direction == UPLOAD ? VGPU_WORKER_READS : VGPU_WORKER_WRITES;
 	char *address = (char *)transfer->memory.address + offset;
 
 	while (length && chunk->count < WINDOWS_PER_CHUNK) {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Host memory that a worker may read or write, or a callback that it may start, until it is done. */
+/* Host memory that a worker may read or write, or a callback that it may start, until it is done.
+ */
 #ifndef VGPU_CUDA_TRANSFER_H
 #define VGPU_CUDA_TRANSFER_H
 
@@ -29,7 +30,8 @@ struct transfer {
 void transfer_begin(struct connection *connection, struct transfer *transfer);
 void transfer_end(struct connection *connection, struct transfer *transfer);
 
-/* Before a queued call: keeps a copy of @transfer until the worker is done. Returns its id, or 0. */
+/* Before a queued call: keeps a copy of @transfer until the worker is done. Returns its id, or 0.
+ */
 uint64_t transfer_queue(struct connection *connection, const struct transfer *transfer);
 
 /*
@@ -42,11 +44,5 @@ uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_
 /* For the thread that reads the link. */
 bool transfer_receive(struct connection *connection, const struct frame *frame);
 void transfer_drop_queued(struct connection *connection);
-
-/* Copy @size bytes that travel at @offset out of, or into, memory with padding. */
-void place_gather(void *packed, const struct place *place, const struct extent *extent,
-		  uint64_t offset, size_t size);
-void place_scatter(const struct place *place, const struct extent *extent, uint64_t offset,
-		   const void *packed, size_t size);
 
 #endif

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* As in NVIDIA's driver: ordinals or the starts of UUIDs, up to the first that names no GPU. */
-#include <ctype.h>
+/* Which GPUs the program sees, and in what order. */
 #include <stdio.h>
 #include <string.h>
 
@@ -29,8 +28,8 @@ static struct device *match(struct device *devices, unsigned int count, const ch
 
 	for (struct device *device = devices; device < devices + count; device++) {
 		format_uuid(uuid, &device->facts.uuid);
-		if (is_ordinal ? strtol(word, NULL, 10) != device->ordinal :
-				 length <= strlen("GPU-") || strncasecmp(word, uuid, length) != 0)
+		if (is_ordinal ? strtol(word, NULL, 10) != device->ordinal
+			       : length <= strlen("GPU-") || strncasecmp(word, uuid, length) != 0)
 			continue;
 		if (found)
 			return NULL;
@@ -39,6 +38,7 @@ static struct device *match(struct device *devices, unsigned int count, const ch
 	return found;
 }
 
+/* As in NVIDIA's driver: ordinals or the starts of UUIDs, up to the first that names no GPU. */
 unsigned int devices_filter(struct device *devices, unsigned int count, const char *list)
 {
 	unsigned int chosen = 0;

@@ -20,21 +20,23 @@ def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str
     names = " \\\n".join(f"\tX({name})" for name in toolkit.prototypes)
     return {
         "calls.h": header(
-            ["api/driver.h"],
+            ["api/visit.h"],
             f"\n#define FOR_EACH_DRIVER_CALL(X) \\\n{names}\n",
             *map(marshal.layouts, numbered),
         ),
         "remote.h": header(
             ["cuda/route.h"], *(f"{marshal.stub_declaration(call)};\n" for call in numbered)
         ),
-        "remote.c": source(["api/calls.h", "api/remote.h", "cuda/call.h"], *map(marshal.stub, numbered)),
+        "remote.c": source(
+            ["api/calls.h", "api/remote.h", "cuda/call.h"], *map(marshal.stub, numbered)
+        ),
         "exports.c": source(
             ["api/remote.h", "cuda/names.h", "cuda/this_thread.h"],
             exports.entry_points(calls, toolkit),
             exports.name_tables(calls, toolkit),
         ),
         "handlers.c": source(
-            [f"tools/vgpud/worker/{name}.h" for name in ("call", "driver", "handle")],
+            [f"tools/vgpud/worker/{name}.h" for name in ("call", "context", "driver", "translate")],
             *map(marshal.handler, numbered),
             marshal.handler_table(numbered),
         ),

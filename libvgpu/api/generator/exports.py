@@ -1,54 +1,69 @@
 # SPDX-License-Identifier: MIT
 """The entry points of libcuda.so.1 that nobody has to write, and its tables of names."""
 
-from .headers import Headers, Prototype, api_name
-from .marshal import HANDLES, block
+from . import values
+from .headers import Headers, Parameter, Prototype, api_name
+from .marshal import block, chain
 from .table import Call, TableError
+from .values import HANDLES, MINTED
 
-# These decide where a call goes; failing them, the current context does.
-DESTINATIONS = {
-    "CUstream": "route_stream",
-    "CUcontext": "route_context",
-    "CUevent": "route_event",
-    "CUdevice": "route_device",
-}
+# These say in which context a call runs.
+DESTINATIONS = {"CUstream": "route_stream", "CUcontext": "route_context", "CUevent": "route_event"}
 # These must be known there.
 PASSENGERS = {"CUfunction": "route_function", "CUkernel": "route_kernel"}
+# Where in a parameter of each type its location is.
+LOCATIONS = {
+    "CUmemLocation *": "{}",
+    "const CUmemAllocationProp *": "&{}->location",
+    "const CUmemPoolProps *": "&{}->location",
+}
 
 
 def define(prototype: Prototype, body: list[str], name: str = "") -> str:
     return f"\n{prototype.declaration(name)}\n{{\n{block(body)}}}\n"
 
 
+def host_step(call: Call, p: Parameter) -> str:
+    if p.type in HANDLES and p.type not in MINTED:
+        return f"route_named(&route, {HANDLES[p.type]}, (uintptr_t){p.name})"
+    if p.type == "CUdevice":
+        return f"route_device(&route, &{p.name})"
+    if call.has(p, "address"):
+        return f"route_address(&route, (uintptr_t){p.name})"
+    if p.type in LOCATIONS:
+        return f"route_location(&route, {p.name} ? {LOCATIONS[p.type].format(p.name)} : NULL)"
+    return ""
+
+
 def forwarder(call: Call) -> str:
     parameters = call.prototype.parameters
     for p in parameters:
-        if (p.type in HANDLES and p.type not in DESTINATIONS | PASSENGERS) or call.notes.get(
-            p.name
-        ) in ("new", "drop"):
+        unrouted = p.type in MINTED - DESTINATIONS.keys() - PASSENGERS.keys()
+        if unrouted or call.has(p, "new") or (p.type in MINTED and call.has(p, "drop")):
             raise TableError(f"{call.name} needs a wrapper for {p.name}")
 
-    steps = [f"{DESTINATIONS[p.type]}(&route, &{p.name})" for p in parameters if p.type in DESTINATIONS]
-    steps = steps or ["route_current(&route)"]
-    steps += [f"{PASSENGERS[p.type]}(&route, &{p.name})" for p in parameters if p.type in PASSENGERS]
+    def steps_for(routers: dict[str, str]) -> list[str]:
+        return [f"{routers[p.type]}(&route, &{p.name})" for p in parameters if p.type in routers]
+
+    steps = steps_for(DESTINATIONS) + [step for p in parameters if (step := host_step(call, p))]
+    steps = (steps or ["route_current(&route)"]) + steps_for(PASSENGERS)
     for p in parameters:
-        note = call.notes.get(p.name, "")
-        if note.isdigit():
-            steps.append(f"route_memory(&route, {p.name}, {note})")
-        elif p.is_pointer and note != "optional":
-            steps.append(f"require({p.name})")
-    steps.append(f"remote_{call.name}({', '.join(['&route', *call.prototype.arguments])})")
-    return define(
-        call.prototype, ["struct route route = {};\n", "return " + " ?:\n\t       ".join(steps) + ";"]
-    )
+        if size := call.find(p, r"(\d+)"):
+            steps.append(f"route_memory(&route, {p.name}, {size})")
+
+    every = values.of(call)
+    needed = [v for v in every if v.is_string or (v.by_pointer and not v.count)]
+    steps += [f"require({v.name})" for v in needed if not v.is_optional]
+    steps.append(f"remote_{call.name}({', '.join(['&route', *(v.name for v in every)])})")
+    return define(call.prototype, ["struct route route = {};\n", f"return {chain(steps)};"])
 
 
 def entry_point(call: Call) -> str:
     if call.kind == "unsupported":
         return define(call.prototype, [f'return UNSUPPORTED("{call.name}");'])
-    if "as" in call.notes:
+    if call.same_as:
         arguments = ", ".join(call.prototype.arguments)
-        return define(call.prototype, [f"return {call.notes['as']}({arguments});"])
+        return define(call.prototype, [f"return {call.same_as}({arguments});"])
     if call.number and "wrapped" not in call.flags:
         return forwarder(call)
     return ""

@@ -1,178 +1,167 @@
 # SPDX-License-Identifier: MIT
 """Both ends of the calls that have a number: layouts, the client's stubs, the worker's handlers."""
 
-from dataclasses import dataclass, field
+import re
 
-from .headers import Parameter
-from .table import Call, TableError
+from . import values
+from .table import EFFECTS, Call
+from .values import HANDLES, MINTED, VISITED, Value
 
-HANDLES = {
-    "CUcontext": "HANDLE_CONTEXT",
-    "CUstream": "HANDLE_STREAM",
-    "CUevent": "HANDLE_EVENT",
-    "CUmodule": "HANDLE_MODULE",
-    "CUfunction": "HANDLE_FUNCTION",
-    "CUlibrary": "HANDLE_LIBRARY",
-    "CUkernel": "HANDLE_KERNEL",
-}
 SENDERS = {"cached": "call_cached", "queued": "call_queue", "waited": "call_wait"}
-
-
-@dataclass
-class Pieces:
-    """The C that the parameters of one call add to each place."""
-
-    request_fields: list[str] = field(default_factory=list)
-    reply_fields: list[str] = field(default_factory=list)
-    stub_parameters: list[str] = field(default_factory=list)
-    stub_values: list[str] = field(default_factory=list)
-    stub_tail: str = "{ NULL, 0 }"
-    stub_results: list[str] = field(default_factory=list)
-    locals: list[str] = field(default_factory=list)
-    checks: list[str] = field(default_factory=list)
-    arguments: list[str] = field(default_factory=list)
-    results: list[str] = field(default_factory=list)
-
-    def send(self, c_type: str, name: str, value: str) -> None:
-        self.request_fields.append(f"{c_type} {name};")
-        self.stub_values.append(f".{name} = {value},")
-
-
-def is_output(call: Call, p: Parameter) -> bool:
-    return p.is_pointer and not p.type.startswith("const") and call.notes.get(p.name) != "new"
-
-
-def add_handle(pieces: Pieces, p: Parameter, note: str) -> None:
-    pieces.send("uint64_t", p.name, f"(uintptr_t){p.name}")
-    pieces.locals.append(f"void *{p.name};")
-    pieces.checks.append(f"handle_find({HANDLES[p.type]}, request->{p.name}, &{p.name})")
-    pieces.arguments.append(p.name)
-    if note == "drop":
-        pieces.results.append(f"handle_forget(request->{p.name});")
-
-
-def add_new_handle(pieces: Pieces, p: Parameter) -> None:
-    pieces.send("uint64_t", p.name, f"(uintptr_t){p.name}")
-    pieces.locals.append(f"{p.target} {p.name};")
-    pieces.checks.append(f"handle_kind(request->{p.name}) == {HANDLES[p.target]}")
-    pieces.arguments.append(f"&{p.name}")
-    pieces.results.append(f"handle_bind(request->{p.name}, {p.name});")
-
-
-def add_string(pieces: Pieces, p: Parameter) -> None:
-    pieces.stub_tail = f"{{ (void *){p.name}, strlen({p.name}) + 1 }}"
-    pieces.locals.append(f"const char *{p.name} = call_string(call, sizeof(*request));")
-    pieces.checks.append(p.name)
-    pieces.arguments.append(p.name)
-
-
-def add_output(pieces: Pieces, p: Parameter) -> None:
-    pieces.reply_fields.append(f"{p.target} {p.name};")
-    pieces.stub_results.append(f"if ({p.name})\n\t\t*{p.name} = reply.{p.name};")
-    pieces.locals.append(f"{p.target} {p.name} = {{ 0 }};")
-    pieces.arguments.append(f"&{p.name}")
-    pieces.results.append(f"reply->{p.name} = {p.name};")
-
-
-def collect(call: Call) -> Pieces:
-    pieces = Pieces()
-    for p in call.prototype.parameters:
-        note = call.notes.get(p.name, "")
-        if note == "null":
-            pieces.arguments.append("NULL")
-            continue
-        pieces.stub_parameters.append(f"{p.target if note == 'new' else p.type} {p.name}")
-        if note == "new":
-            add_new_handle(pieces, p)
-        elif p.type in HANDLES:
-            add_handle(pieces, p, note)
-        elif p.type == "const char *":
-            add_string(pieces, p)
-        elif p.is_pointer and (p.target in HANDLES or p.target == "void" or "*" in p.target):
-            raise TableError(f"{call.name}: the header cannot say how {p.name} travels")
-        elif is_output(call, p):
-            add_output(pieces, p)
-        elif p.is_pointer:
-            pieces.send(p.target, p.name, f"*{p.name}")
-            pieces.locals.append(f"{p.target} {p.name} = request->{p.name};")
-            pieces.arguments.append(f"&{p.name}")
-        else:
-            pieces.send(p.type, p.name, p.name)
-            pieces.arguments.append(f"request->{p.name}")
-    if call.kind == "queued" and pieces.reply_fields:
-        raise TableError(f"{call.name} has outputs, so it cannot be queued")
-    return pieces
 
 
 def block(lines: list[str], depth: int = 1) -> str:
     return "".join("\t" * depth + line + "\n" for line in lines)
 
 
+def chain(steps: list[str]) -> str:
+    """Runs steps until one fails."""
+    return " ?:\n\t\t ".join(steps) or "CUDA_SUCCESS"
+
+
+def array_list(arrays: list[Value], items: list[str], request: str) -> list[str]:
+    def count(value: Value) -> str:
+        return re.sub(r"[A-Za-z_]\w*", request + r"\g<0>", value.count)
+
+    rows = [
+        f"\t{{ {item}, {count(v)}, sizeof({v.type}), {v.visit}, {int(v.returned)} }},"
+        for v, item in zip(arrays, items, strict=True)
+    ]
+    return ["struct array arrays[] = {", *rows, "};"] if arrays else []
+
+
 def layouts(call: Call) -> str:
-    pieces = collect(call)
+    fixed = [v for v in values.of(call) if v.is_fixed]
+    sent = [f"{v.type} {v.name};" for v in fixed if v.sent]
+    sent += [f"bool has_{v.name};" for v in fixed if v.is_optional]
     return f"""
 #define CALL_{call.name} {call.number}
 
 struct {call.name}_request {{
-{block(pieces.request_fields)}}} __attribute__((packed));
+{block(sent)}}} __attribute__((aligned(8)));
 
 struct {call.name}_reply {{
-{block(pieces.reply_fields)}}} __attribute__((packed));
+{block([f"{v.type} {v.name};" for v in fixed if v.returned])}}} __attribute__((aligned(8)));
 """
 
 
 def stub_declaration(call: Call) -> str:
-    parameters = ["const struct route *route", *collect(call).stub_parameters]
+    parameters = ["const struct route *route", *(f"{v.declared} {v.name}" for v in values.of(call))]
     return f"CUresult remote_{call.name}({', '.join(parameters)})"
 
 
 def stub(call: Call) -> str:
-    pieces = collect(call)
-    effects = [f"CALL_{flag.upper()}" for flag in sorted(call.flags - {"wrapped"})]
+    every = values.of(call)
+    fixed = [v for v in every if v.is_fixed]
+    arrays = [v for v in every if v.count]
+    effects = " | ".join(f"CALL_{flag.upper()}" for flag in sorted(call.flags & EFFECTS))
+
+    fill = [f"request.has_{v.name} = {v.name};" for v in fixed if v.is_optional]
+    for v in every:
+        if v.is_string:
+            fill.append(
+                f"call.request[1] = (struct iovec){{ (void *){v.name}, strlen({v.name}) + 1 }};"
+            )
+        elif v.is_fixed and v.sent:
+            guard = f"if ({v.name}) " if v.is_optional else ""
+            fill.append(f"{guard}request.{v.name} = {'*' if v.by_pointer else ''}{v.name};")
+    fill += array_list(arrays, [f"(void *){v.name}" for v in arrays], "request.")
+
+    # The caller has checked the handles that the client minted.
+    checked = [v for v in fixed if v.type in VISITED - MINTED]
+    steps = [f"route_out(route, &request.{v.name}, {v.visit})" for v in checked if v.sent]
+    if arrays:
+        steps.append(f"call_with_arrays(route, &call, {SENDERS[call.kind]}, arrays, {len(arrays)})")
+    else:
+        steps.append(f"{SENDERS[call.kind]}(route, &call)")
+
+    results = [] if "tells" in call.flags else ["if (outcome)\n\t\treturn outcome;"]
+    results += [f"route_in(route, &reply.{v.name}, {v.visit});" for v in checked if v.returned]
+    results += [f"if ({v.name})\n\t\t*{v.name} = reply.{v.name};" for v in fixed if v.returned]
     return f"""
 {stub_declaration(call)}
 {{
-	struct {call.name}_request request = {{
-{block(pieces.stub_values, 2)}	}};
-	struct {call.name}_reply reply;
+	struct {call.name}_request request;
+	struct {call.name}_reply reply = {{}};
 	struct call call = {{
 		.number = CALL_{call.name},
-		.effects = {" | ".join(effects) or 0},
-		.request = {{ {{ &request, sizeof(request) }}, {pieces.stub_tail} }},
+		.effects = {effects or 0},
+		.request = {{ {{ &request, sizeof(request) }} }},
 		.reply = &reply,
 		.reply_size = sizeof(reply),
 	}};
-	CUresult result = {SENDERS[call.kind]}(route, &call);
+	CUresult outcome;
 
-	if (result)
-		return result;
-{block(pieces.stub_results)}	return CUDA_SUCCESS;
+	memset(&request, 0, sizeof(request));
+{block(fill)}	outcome = {chain(steps)};
+{block(results)}	return outcome;
 }}
 """
 
 
+def driver_argument(value: Value, arrays: list[Value]) -> str:
+    if value.count:
+        return f"arrays[{arrays.index(value)}].items"
+    if value.is_string:
+        return "call_string(call, sizeof(sent))"
+    if not (value.by_pointer or value.is_new):
+        return f"real.{value.name}"
+    pointer = f"&{'reply->' if value.returned else 'real.'}{value.name}"
+    return f"sent.has_{value.name} ? {pointer} : NULL" if value.is_optional else pointer
+
+
 def handler(call: Call) -> str:
-    pieces = collect(call)
+    every = values.of(call)
+    fixed = [v for v in every if v.is_fixed]
+    arrays = [v for v in every if v.count]
+    passed = {v.name: driver_argument(v, arrays) for v in every}
+    arguments = ", ".join(passed.get(name, "NULL") for name in call.prototype.arguments)
+
+    prepare = []
+    for v in fixed:
+        if v.is_new:
+            prepare.append(f"handle_may_bind({HANDLES[v.type]}, (uintptr_t)sent.{v.name})")
+        elif v.sent and v.type in VISITED:
+            prepare.append(f"import(&real.{v.name}, {v.visit})")
+    listed = f"arrays, {len(arrays)}" if arrays else "NULL, 0"
+    prepare.append(f"call_lay_out(call, sizeof(sent), sizeof(*reply), {listed})")
+
+    before = [f"reply->{v.name} = real.{v.name};" for v in fixed if v.sent and v.returned]
+    drops_name = any(v.is_dropped and v.type not in MINTED for v in fixed)
+    before += ["named_begin_drop();"] * drops_name
+    drops = [
+        f"if (!result)\n\t\thandle_forget((uintptr_t)sent.{v.name});" for v in fixed if v.is_dropped
+    ]
+    drops += ["named_end_drop();"] * drops_name
+    after = [] if "tells" in call.flags else ["if (result)\n\t\treturn call_refuse(call, result);"]
+    for v in every:
+        if v.is_new:
+            after.append(f"handle_bind((uintptr_t)sent.{v.name}, real.{v.name}, {v.owner});")
+        elif v.returned and v.count:
+            after.append(f"export_array(&arrays[{arrays.index(v)}], {v.owner});")
+        elif v.returned and v.type in VISITED:
+            after.append(f"export(&reply->{v.name}, {v.visit}, {v.owner});")
     return f"""
 static CUresult serve_{call.name}(struct call *call)
 {{
-	const struct {call.name}_request *request __attribute__((unused)) = call->request;
-	struct {call.name}_reply *reply __attribute__((unused));
-{block(pieces.locals)}	CUresult result;
+	const struct {call.name}_request sent = *(struct {call.name}_request *)call->request;
+	struct {call.name}_request real __attribute__((unused)) = sent;
+	struct {call.name}_reply *reply;
+{block(array_list(arrays, ["NULL"] * len(arrays), "sent."))}	CUresult result = {chain(prepare)};
 
-	if (!({" && ".join(pieces.checks) or "true"}))
-		return CUDA_ERROR_INVALID_HANDLE;
-	result = driver.{call.name}({", ".join(pieces.arguments)});
 	if (result)
 		return result;
-	reply = call_reply(call, sizeof(*reply));
-{block(pieces.results)}	return CUDA_SUCCESS;
+	reply = call->reply;
+{block(before)}	result = driver.{call.name}({arguments});
+{block(drops + after)}	return result;
 }}
 """
 
 
 def handler_table(calls: list[Call]) -> str:
-    rows = [f"[CALL_{c.name}] = {{ serve_{c.name}, sizeof(struct {c.name}_request) }}," for c in calls]
+    rows = [
+        f"[CALL_{c.name}] = {{ serve_{c.name}, sizeof(struct {c.name}_request) }}," for c in calls
+    ]
     return f"""
 const struct handler generated_handlers[] = {{
 {block(rows)}}};

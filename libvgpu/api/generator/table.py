@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: MIT
 """Reads calls.table, whose first lines describe its format."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .headers import Headers, Prototype
+from .headers import Headers, Parameter, Prototype
 
 CLASSES = {"local", "cached", "queued", "waited", "unsupported"}
-FLAGS = {"wrapped", "syncs", "sets", "holds"}
+EFFECTS = {"syncs", "sets", "holds", "works"}
+FLAGS = EFFECTS | {"wrapped", "tells"}
+PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\d+|\[.+]|(of|beside|as):.+")
 FIRST_NUMBER = 100
 
 
@@ -21,11 +24,21 @@ class Call:
     kind: str
     number: int | None = None
     flags: set[str] = field(default_factory=set)
-    notes: dict[str, str] = field(default_factory=dict)  # by parameter, and "as" and "why"
+    same_as: str = ""
+    why: str = ""
+    notes: dict[str, list[str]] = field(default_factory=dict)  # by parameter
 
     @property
     def name(self) -> str:
         return self.prototype.name
+
+    def has(self, parameter: Parameter, note: str) -> bool:
+        return note in self.notes.get(parameter.name, [])
+
+    def find(self, parameter: Parameter, pattern: str) -> str:
+        """The first group of the parameter's note that matches, or nothing."""
+        matches = (re.fullmatch(pattern, note) for note in self.notes.get(parameter.name, []))
+        return next((match[1] for match in matches if match), "")
 
 
 def parse_line(line: str, headers: Headers) -> Call:
@@ -38,12 +51,17 @@ def parse_line(line: str, headers: Headers) -> Call:
     call = Call(headers.prototypes[name], kind)
     for word in words:
         key, _, value = word.partition("=")
+        notes = value.split(",")
         if word.isdigit() and int(word) >= FIRST_NUMBER:
             call.number = int(word)
         elif word in FLAGS:
             call.flags.add(word)
-        elif value and key in ("as", "why", *call.prototype.arguments):
-            call.notes[key] = value
+        elif key == "as":
+            call.same_as = value
+        elif key == "why":
+            call.why = value
+        elif key in call.prototype.arguments and all(map(PARAMETER_NOTE.fullmatch, notes)):
+            call.notes[key] = notes
         else:
             raise TableError(f"{word} means nothing for {name}")
     return call
@@ -67,5 +85,5 @@ def read(path: Path, headers: Headers) -> list[Call]:
 
     # What a newer toolkit adds is exported too.
     for name, prototype in headers.prototypes.items():
-        calls.setdefault(name, Call(prototype, "unsupported"))
+        calls.setdefault(name, Call(prototype, "unsupported", why="planned"))
     return list(calls.values())

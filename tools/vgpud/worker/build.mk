@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: MIT
-WORKER_OBJECTS := $(call objects,$(wildcard tools/vgpud/worker/*.c) $(API)/handlers.c)
+WORKER_OBJECTS := $(call objects,$(wildcard tools/vgpud/worker/*.c) $(API)/handlers.c) \
+	$(API_OBJECTS)
 
 $(WORKER_OBJECTS): | $(API_FILES)

@@ -2,11 +2,13 @@
 #include <string.h>
 
 #include "api/monitor.h"
+#include "api/node.h"
 #include "call.h"
 #include "context.h"
 #include "dispatch.h"
-#include "driver.h"
 #include "session.h"
+#include "share.h"
+#include "translate.h"
 
 static const struct handler operations[] = {
 	[OP_HELLO] = { serve_hello, sizeof(struct hello_request) },
@@ -16,11 +18,20 @@ static const struct handler operations[] = {
 	[OP_LAUNCH] = { serve_launch, sizeof(struct launch_request) },
 	[OP_UPLOAD] = { serve_upload, sizeof(struct copy_request) },
 	[OP_DOWNLOAD] = { serve_download, sizeof(struct copy_request) },
-	[OP_DEVICE_COPY] = { serve_device_copy, sizeof(struct device_copy_request) },
+	[OP_SHARE] = { serve_share, sizeof(struct share_request) },
 	[OP_CALLBACK] = { serve_callback, sizeof(struct callback_request) },
 	[OP_ALLOCATE] = { serve_allocate, sizeof(struct allocation_request) },
 	[OP_FREE] = { serve_free, sizeof(struct free_request) },
 	[OP_MONITOR] = { serve_monitor, sizeof(struct monitor_request) },
+	[OP_UNSHARE] = { serve_unshare, sizeof(uint64_t) },
+	[OP_NODE] = { serve_node, sizeof(struct node_request) },
+	[OP_HOST_FUNCTION] = { serve_host_function, sizeof(struct host_function_request) },
+	[OP_CAPTURE_INFO] = { serve_capture_info, sizeof(CUstream) },
+	[OP_GRAPH_PRINT] = { serve_graph_print, sizeof(struct graph_print_request) },
+	[OP_LINK] = { serve_link, sizeof(struct load_request) },
+	[OP_TENSOR_MAP] = { serve_tensor_map, sizeof(struct tensor_map_request) },
+	[OP_POINTER_ATTRIBUTE] = { serve_pointer_attribute,
+				   sizeof(struct pointer_attribute_request) },
 };
 
 void *call_reply(struct call *call, size_t size)
@@ -44,18 +55,75 @@ void *call_reply(struct call *call, size_t size)
 	return memset((char *)call->reply + start, 0, size);
 }
 
-const void *call_part(const struct call *call, size_t offset, size_t size)
+CUresult call_refuse(struct call *call, CUresult error)
+{
+	call->reply_size = 0;
+	return error;
+}
+
+void *call_part(const struct call *call, size_t offset, size_t size)
 {
 	if (offset > call->request_size || size > call->request_size - offset)
 		session_abort("a call is too short");
-	return (const char *)call->request + offset;
+	return (char *)call->request + offset;
 }
 
 const char *call_string(const struct call *call, size_t offset)
 {
 	const char *string = call_part(call, offset, 1);
 
-	return string[call->request_size - offset - 1] ? NULL : string;
+	if (string[call->request_size - offset - 1])
+		session_abort("a string has no end");
+	return string;
+}
+
+static size_t padded_size(const struct array *array)
+{
+	return ALIGN_UP(array->count * array->item_size, sizeof(uint64_t));
+}
+
+/* Returns whether the array is there. */
+static bool read_array(const struct call *call, size_t *offset, struct array *array)
+{
+	const uint64_t *mark = call_part(call, *offset, sizeof(*mark));
+
+	*offset += sizeof(*mark);
+	if (!*mark)
+		return false;
+	if (*mark - 1 != array->count || array->count > ARRAY_MAX_SIZE / array->item_size)
+		session_abort("an array has the wrong size");
+	if (!array->output) {
+		array->items = call_part(call, *offset, padded_size(array));
+		*offset += padded_size(array);
+	}
+	return true;
+}
+
+CUresult call_lay_out(struct call *call, size_t request_size, size_t reply_size,
+		      struct array *arrays, size_t count)
+{
+	size_t total = reply_size;
+	uint64_t outputs = 0;
+	char *next;
+
+	for (size_t i = 0; i < count; i++) {
+		bool present = read_array(call, &request_size, &arrays[i]);
+		CUresult result = import_array(&arrays[i]);
+
+		if (result)
+			return result;
+		if (present && arrays[i].output) {
+			outputs |= 1ULL << i;
+			total += padded_size(&arrays[i]);
+		}
+	}
+
+	next = (char *)call_reply(call, total) + reply_size;
+	for (; outputs; outputs &= outputs - 1) {
+		arrays[__builtin_ctzll(outputs)].items = next;
+		next += padded_size(&arrays[__builtin_ctzll(outputs)]);
+	}
+	return CUDA_SUCCESS;
 }
 
 static const struct handler *find_handler(unsigned int number)
@@ -73,7 +141,7 @@ static CUresult serve(const struct call_header *header, struct call *call)
 	if (!handler || !handler->serve)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	call_part(call, 0, handler->request_size);
-	if (!driver.cuInit && header->number != OP_HELLO && header->number != OP_MONITOR)
+	if (!session.greeted && header->number != OP_HELLO && header->number != OP_MONITOR)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	if (!header->context)
 		return handler->serve(call);
@@ -116,7 +184,7 @@ static void send_reply(const struct call *call, uint64_t id, CUresult result)
 		     call->reply);
 }
 
-void call_run(const struct call_header *header, uint64_t id)
+void call_run(struct call_header *header, uint64_t id)
 {
 	struct call call;
 	CUresult result;
@@ -130,6 +198,8 @@ void call_run(const struct call_header *header, uint64_t id)
 
 	session.usage->calls++;
 	result = serve(header, &call);
+	if (!result && header->flags & CALL_COLLECTS)
+		shares_collect();
 	if (call.waited)
 		send_reply(&call, id, result);
 	else if (result)

@@ -2,6 +2,7 @@
 #include "channel.h"
 #include "dispatch.h"
 #include "session.h"
+#include "share.h"
 
 /* Guards the list and each chunk's "awaited". An awaited chunk belongs to the reader. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -88,8 +89,8 @@ void channel_ask(struct channel *channel, uint64_t index, void *buffer)
 
 static void move_through_windows(const struct channel *channel, const struct chunk *chunk)
 {
-	enum vgpu_access access = channel->direction == UPLOAD ? VGPU_WORKER_READS :
-								 VGPU_WORKER_WRITES;
+	enum vgpu_access access =
+		channel->direction == UPLOAD ? VGPU_WORKER_READS : VGPU_WORKER_WRITES;
 	char *buffer = chunk->buffer;
 
 	for (unsigned int i = 0; i < chunk->window_count; i++) {
@@ -135,13 +136,14 @@ void channel_fetch(uint64_t id, void *buffer, uint64_t size)
 	channel_close(&channel);
 }
 
-void channel_call_back(uint64_t id, CUresult status)
+void channel_call_back(struct frame frame)
 {
 	struct channel channel;
 
-	channel_open(&channel, id, 0, DOWNLOAD, NULL);
+	shares_collect();
+	channel_open(&channel, frame.id, 0, DOWNLOAD, NULL);
 	expect(chunk_of(&channel, 0));
-	session_send((struct frame){ .type = FRAME_CALLBACK, .result = status, .id = id }, NULL);
+	session_send(frame, NULL);
 	channel_close(&channel);
 }
 

@@ -41,8 +41,8 @@ void channel_move(struct channel *channel, uint64_t index);
 
 /* All of an upload, into ordinary memory. */
 void channel_fetch(uint64_t id, void *buffer, uint64_t size);
-/* Has the client run a callback, and waits for that. */
-void channel_call_back(uint64_t id, CUresult status);
+/* Sends a frame that has the client run a function, and waits until that has returned. */
+void channel_call_back(struct frame frame);
 
 /* For the reader of the link: takes the payload of a frame about a transfer. */
 void channel_receive(const struct frame *frame);

@@ -2,8 +2,9 @@
 #include "call.h"
 #include "context.h"
 #include "driver.h"
-#include "handle.h"
 #include "session.h"
+#include "share.h"
+#include "translate.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct context *_Atomic contexts;
@@ -42,8 +43,8 @@ CUresult context_enter(uint64_t handle, struct context **entered)
 		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 
 	pthread_rwlock_rdlock(&context->users);
-	result = context->handle == handle ? make_current(context) :
-					     CUDA_ERROR_CONTEXT_IS_DESTROYED;
+	result =
+		context->handle == handle ? make_current(context) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	if (result)
 		context_leave(context);
 	else
@@ -75,11 +76,14 @@ static struct context *take_closed(void)
 static CUresult open_real(const struct context_open_request *request, CUcontext *real)
 {
 	CUctxCreateParams defaults = {};
+	CUgreenCtx green = request->green;
 	CUresult result;
 
+	if (green)
+		return import(&green, visit_CUgreenCtx) ?: driver.cuCtxFromGreenCtx(real, green);
 	if (request->primary)
-		return driver.cuDevicePrimaryCtxSetFlags_v2(request->device, request->flags) ?:
-		       driver.cuDevicePrimaryCtxRetain(real, request->device);
+		return driver.cuDevicePrimaryCtxSetFlags_v2(request->device, request->flags)
+			       ?: driver.cuDevicePrimaryCtxRetain(real, request->device);
 
 	/* A new context is pushed onto this thread's stack, where it must not stay. */
 	result = driver.cuCtxCreate_v4(real, &defaults, request->flags, request->device);
@@ -105,10 +109,24 @@ CUresult serve_context_open(struct call *call)
 	context->real = real;
 	context->device = request->device;
 	context->primary = request->primary;
-	handle_bind(request->context, real);
+	context->green = request->green;
+	handle_bind(request->context, real, 0);
 	context->handle = request->context;
 	pthread_mutex_unlock(&opening);
 	return CUDA_SUCCESS;
+}
+
+static CUresult close_real(const struct context *context)
+{
+	if (context->green)
+		return CUDA_SUCCESS;
+	return context->primary ? driver.cuDevicePrimaryCtxRelease_v2(context->device)
+				: driver.cuCtxDestroy_v2(context->real);
+}
+
+uint64_t context_handle(const struct call *call)
+{
+	return call->context ? call->context->handle : 0;
 }
 
 CUresult serve_context_close(struct call *call)
@@ -127,12 +145,12 @@ CUresult serve_context_close(struct call *call)
 	context->handle = 0;
 	handle_forget(request->context);
 	pthread_rwlock_wrlock(&context->users);
+	shares_drop(context);
 	lanes_close(&context->lanes);
 	staging_pool_empty(&context->staging);
 	driver.cuCtxSetCurrent(NULL);
 	current_serial = 0;
-	result = context->primary ? driver.cuDevicePrimaryCtxRelease_v2(context->device) :
-				    driver.cuCtxDestroy_v2(context->real);
+	result = close_real(context);
 	session.usage->device_memory -= context->allocated;
 	context->allocated = 0;
 	pthread_rwlock_unlock(&context->users);

@@ -2,17 +2,19 @@
 #ifndef VGPUD_WORKER_CONTEXT_H
 #define VGPUD_WORKER_CONTEXT_H
 
+#include "call.h"
 #include "lane.h"
 #include "staging.h"
 
 /* Never freed: a closed one is reused. */
 struct context {
 	_Atomic uint64_t handle; /* 0 while closed */
-	pthread_rwlock_t users; /* calls read, closing writes */
-	uint64_t serial; /* differs at each opening */
+	pthread_rwlock_t users;	 /* calls read, closing writes */
+	uint64_t serial;	 /* differs at each opening */
 	CUcontext real;
 	CUdevice device;
 	bool primary;
+	bool green;
 	_Atomic uint64_t allocated;
 	struct staging_pool staging;
 	struct lanes lanes;
@@ -22,5 +24,8 @@ struct context {
 /* Makes a context current on this thread, and keeps it open until context_leave(). */
 CUresult context_enter(uint64_t handle, struct context **entered);
 void context_leave(struct context *context);
+
+/* The handle of the context that a call runs in, or 0. */
+uint64_t context_handle(const struct call *call);
 
 #endif

@@ -8,8 +8,8 @@
 #include "call.h"
 #include "context.h"
 #include "driver.h"
-#include "handle.h"
 #include "piece.h"
+#include "translate.h"
 
 static CUresult upload_chunks(struct channel *channel, const struct copy_request *copy,
 			      struct staging *staging, CUstream stream)
@@ -25,8 +25,9 @@ static CUresult upload_chunks(struct channel *channel, const struct copy_request
 			channel_ask(channel, asked, staging_slot(staging, asked));
 		}
 		channel_move(channel, i);
-		result = piece_copy(copy, UPLOAD, i, staging_slot(staging, i), stream) ?:
-			 driver.cuEventRecord(staging->copied[i % STAGING_SLOTS], stream);
+		result =
+			piece_copy(copy, UPLOAD, i, staging_slot(staging, i), stream)
+				?: driver.cuEventRecord(staging->copied[i % STAGING_SLOTS], stream);
 	}
 	return result;
 }
@@ -83,20 +84,19 @@ static CUresult copy_inline(struct call *call, const struct copy_request *copy,
 	if (size > INLINE_MAX_SIZE)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (direction == UPLOAD)
-		return piece_copy(copy, UPLOAD, 0, (void *)call_part(call, sizeof(*copy), size),
-				  stream);
-	return piece_copy(copy, DOWNLOAD, 0, call_reply(call, size), stream) ?:
-	       driver.cuStreamSynchronize(stream);
+		return piece_copy(copy, UPLOAD, 0, call_part(call, sizeof(*copy), size), stream);
+	return piece_copy(copy, DOWNLOAD, 0, call_reply(call, size), stream)
+		       ?: driver.cuStreamSynchronize(stream);
 }
 
 static CUresult serve_copy(struct call *call, enum direction direction)
 {
-	const struct copy_request *copy = call->request;
-	CUresult result = CUDA_SUCCESS;
+	struct copy_request *copy = call->request;
+	CUresult result = import(&copy->device.array, visit_CUarray);
 	void *stream;
 
-	if (!call->context || !extent_is_sound(&copy->extent))
-		return CUDA_ERROR_INVALID_VALUE;
+	if (result || !call->context || !extent_is_sound(&copy->extent))
+		return result ?: CUDA_ERROR_INVALID_VALUE;
 	if (copy->transfer && !call->waited)
 		return lanes_copy(&call->context->lanes, copy, direction);
 	if (!handle_find(HANDLE_STREAM, copy->stream, &stream))
@@ -105,8 +105,8 @@ static CUresult serve_copy(struct call *call, enum direction direction)
 	if (copy->flags & COPY_IN_ORDER)
 		result = driver.cuStreamSynchronize(stream);
 	if (!result)
-		result = copy->transfer ? copy_blocking(call->context, copy, direction, stream) :
-					  copy_inline(call, copy, direction, stream);
+		result = copy->transfer ? copy_blocking(call->context, copy, direction, stream)
+					: copy_inline(call, copy, direction, stream);
 	if (!result && copy->flags & COPY_SYNCHRONISES)
 		result = driver.cuStreamSynchronize(stream);
 	return result;
@@ -120,38 +120,6 @@ CUresult serve_upload(struct call *call)
 CUresult serve_download(struct call *call)
 {
 	return serve_copy(call, DOWNLOAD);
-}
-
-CUresult serve_device_copy(struct call *call)
-{
-	const struct device_copy_request *copy = call->request;
-	const struct place *to = &copy->destination, *from = &copy->source;
-	const struct extent *extent = &copy->extent;
-	CUresult result = CUDA_SUCCESS;
-	void *stream;
-
-	if (!extent_is_sound(extent))
-		return CUDA_ERROR_INVALID_VALUE;
-	if (!handle_find(HANDLE_STREAM, copy->stream, &stream))
-		return CUDA_ERROR_INVALID_HANDLE;
-	if (place_is_contiguous(to, extent) && place_is_contiguous(from, extent))
-		return driver.cuMemcpyAsync(to->address, from->address, extent_size(extent), stream);
-
-	for (uint64_t layer = 0; layer < extent->depth && !result; layer++) {
-		CUDA_MEMCPY2D rectangle = {
-			.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-			.srcDevice = from->address + layer * from->layer_pitch,
-			.srcPitch = from->pitch,
-			.dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-			.dstDevice = to->address + layer * to->layer_pitch,
-			.dstPitch = to->pitch,
-			.WidthInBytes = extent->width,
-			.Height = extent->height,
-		};
-
-		result = driver.cuMemcpy2DAsync_v2(&rectangle, stream);
-	}
-	return result;
 }
 
 CUresult serve_callback(struct call *call)

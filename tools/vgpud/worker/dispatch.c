@@ -16,6 +16,7 @@
 #include "channel.h"
 #include "dispatch.h"
 #include "session.h"
+#include "share.h"
 
 #define TICK_NS (250 * NSEC_PER_USEC)
 #define TICKS_BEFORE_PARKING 40
@@ -36,7 +37,7 @@ static struct {
 	bool watched;
 	bool parked;
 	bool summoned;
-	pthread_cond_t alarm; /* wakes the watcher */
+	pthread_cond_t alarm;  /* wakes the watcher */
 	pthread_cond_t relief; /* wakes a spare thread to be the watcher */
 } crew = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -47,10 +48,10 @@ static struct {
 static void *join_crew(void *unused);
 
 /* The next call, if all of it has come. */
-static const struct call_header *next_call(void)
+static struct call_header *next_call(void)
 {
 	uint64_t consumed = crew.consumed, waiting = crew.received - consumed;
-	const struct call_header *header = (void *)(crew.ring + consumed % CALL_RING_SIZE);
+	struct call_header *header = (void *)(crew.ring + consumed % CALL_RING_SIZE);
 
 	if (waiting < sizeof(*header))
 		return NULL;
@@ -61,7 +62,8 @@ static const struct call_header *next_call(void)
 
 static void consume(const struct call_header *header)
 {
-	atomic_store_explicit(&crew.consumed, crew.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
+	atomic_store_explicit(&crew.consumed,
+			      crew.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
 			      memory_order_release);
 }
 
@@ -106,6 +108,8 @@ static void read_frame(void)
 		receive_calls(&frame);
 	else if (frame.type == FRAME_STALLED && !frame.length)
 		session.usage->round_trips++;
+	else if (frame.type == FRAME_CHANGES)
+		shares_receive(&frame);
 	else
 		channel_receive(&frame);
 }
@@ -124,7 +128,7 @@ static void be_reader(void)
 
 static const struct call_header *run_queued_calls(void)
 {
-	const struct call_header *header;
+	struct call_header *header;
 
 	while ((header = next_call()) && !(header->flags & CALL_WAITED)) {
 		call_run(header, crew.consumed);

@@ -32,7 +32,8 @@ static bool fill_gaps(void)
 
 		if (start > free_from && !vgpu_reserve(free_from, start - free_from)) {
 			if (errno != EEXIST)
-				session_abort("cannot reserve addresses; lift the limit on them (ulimit -v)");
+				session_abort(
+					"cannot reserve addresses; lift the limit on them (ulimit -v)");
 			complete = false;
 		}
 		free_from = MAX(free_from, strtoull(dash + 1, NULL, 16));

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include <stdatomic.h>
 
-#include "api/driver.h"
 #include "handle.h"
+#include "named.h"
 #include "session.h"
 
 struct entry {
 	_Atomic uint64_t handle;
 	void *real;
+	uint64_t owner;
 	void *_Atomic note;
 };
 
@@ -30,7 +31,7 @@ static void add_page(uint64_t handle)
 		free(page);
 }
 
-void handle_bind(uint64_t handle, void *real)
+void handle_bind(uint64_t handle, void *real, uint64_t owner)
 {
 	struct entry *entry;
 
@@ -39,15 +40,32 @@ void handle_bind(uint64_t handle, void *real)
 	entry = entry_of(handle);
 	free(atomic_exchange(&entry->note, NULL));
 	entry->real = real;
+	entry->owner = owner;
 	entry->handle = handle;
+}
+
+static void forget_owned(uint64_t owner)
+{
+	for (unsigned int i = 0; i < HANDLE_PAGES; i++) {
+		struct entry *page = pages[i];
+
+		for (unsigned int j = 0; page && j < HANDLES_PER_PAGE; j++)
+			if (page[j].owner == owner && page[j].handle)
+				handle_forget(page[j].handle);
+	}
 }
 
 void handle_forget(uint64_t handle)
 {
+	enum handle_kind kind = handle_kind(handle);
+	bool may_own = kind == HANDLE_CONTEXT || kind == HANDLE_MODULE || kind == HANDLE_LIBRARY;
 	struct entry *entry = entry_of(handle);
 
-	if (entry)
-		atomic_compare_exchange_strong(&entry->handle, &handle, 0);
+	if (may_own || kind_is_named(kind))
+		named_forget(handle);
+	if (entry && atomic_compare_exchange_strong(&entry->handle, &(uint64_t){ handle }, 0) &&
+	    may_own)
+		forget_owned(handle);
 }
 
 bool handle_find(enum handle_kind kind, uint64_t handle, void **real)
@@ -62,6 +80,19 @@ bool handle_find(enum handle_kind kind, uint64_t handle, void **real)
 		return false;
 	*real = entry->real;
 	return true;
+}
+
+uint64_t handle_search(enum handle_kind kind, bool (*matches)(void *real, void *argument),
+		       void *argument)
+{
+	for (unsigned int i = 0; i < HANDLE_PAGES; i++) {
+		struct entry *page = pages[i];
+
+		for (unsigned int j = 0; page && j < HANDLES_PER_PAGE; j++)
+			if (handle_kind(page[j].handle) == kind && matches(page[j].real, argument))
+				return page[j].handle;
+	}
+	return 0;
 }
 
 void *_Atomic *handle_note(uint64_t handle)

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The first call: agree on addresses, start the driver and describe its GPUs. */
+#include <stdio.h>
+
 #include "call.h"
 #include "driver.h"
 #include "fence.h"
+#include "link/pool.h"
 #include "session.h"
 
 static CUresult describe(int ordinal, struct device_facts *facts)
@@ -39,6 +42,19 @@ CUresult describe_devices(struct call *call)
 	return result;
 }
 
+/* The program's settings, not those that the daemon happened to start with. */
+static void pass_on_variables(const struct hello_request *request)
+{
+	char count[8];
+
+	snprintf(count, sizeof(count), "%u", request->max_connections);
+	if (request->max_connections)
+		setenv("CUDA_DEVICE_MAX_CONNECTIONS", count, true);
+	setenv("CUDA_MODULE_LOADING", request->eager_loading ? "EAGER" : "LAZY", true);
+	/* It would hold the executor until each kernel ends; the client waits instead. */
+	unsetenv("CUDA_LAUNCH_BLOCKING");
+}
+
 CUresult serve_hello(struct call *call)
 {
 	const struct hello_request *request = call->request;
@@ -48,5 +64,9 @@ CUresult serve_hello(struct call *call)
 		session_abort(error.text);
 	if (!fence_around(&request->device, &request->pinned))
 		return CUDA_ERROR_ALREADY_MAPPED;
+	session.host = request->host % VGPU_MAX_HOSTS;
+	session.pinned = request->pinned;
+	session.greeted = true;
+	pass_on_variables(request);
 	return describe_devices(call);
 }

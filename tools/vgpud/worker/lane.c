@@ -30,7 +30,9 @@ static CUresult enqueue_upload(struct lane *lane, uint32_t first, const struct c
 	gate_enqueue_report(&lane->gate, stream, first + 1);
 	for (uint32_t i = 0; i < chunk_count(extent_size(&copy->extent)); i++) {
 		gate_enqueue_wait(&lane->gate, stream, first + i + 1);
-		result = result ?: piece_copy(copy, UPLOAD, i, staging_slot(lane->staging, i), stream);
+		result = result
+				 ?: piece_copy(copy, UPLOAD, i, staging_slot(lane->staging, i),
+					       stream);
 		gate_enqueue_report(&lane->gate, stream, first + i + 2);
 	}
 	return result;
@@ -70,7 +72,9 @@ static CUresult enqueue_download(struct lane *lane, struct job *job,
 	for (uint32_t i = 0; i < count; i++) {
 		if (i >= STAGING_SLOTS)
 			gate_enqueue_wait(&lane->gate, stream, first + i - STAGING_SLOTS + 1);
-		result = result ?: piece_copy(copy, DOWNLOAD, i, staging_slot(lane->staging, i), stream);
+		result = result
+				 ?: piece_copy(copy, DOWNLOAD, i, staging_slot(lane->staging, i),
+					       stream);
 		if (result)
 			job->failed = true;
 		gate_enqueue_report(&lane->gate, stream, first + i + 1);
@@ -113,10 +117,13 @@ static void enqueue_callback(struct lane *lane, const struct job *job, CUstream 
 
 static void run_callback(struct lane *lane, const struct job *job)
 {
-	if (gate_await(&lane->gate, job->first + 1))
-		channel_call_back(job->id, CUDA_SUCCESS);
-	else if (job->wants_status)
-		channel_call_back(job->id, lane->gate.fault);
+	bool reached = gate_await(&lane->gate, job->first + 1);
+
+	if (reached || job->wants_status)
+		channel_call_back(
+			(struct frame){ .type = FRAME_CALLBACK,
+					.result = reached ? CUDA_SUCCESS : lane->gate.fault,
+					.id = job->id });
 }
 
 static void finish(uint64_t id)
@@ -260,8 +267,8 @@ CUresult lanes_copy(struct lanes *lanes, const struct copy_request *copy, enum d
 		     &(struct job){ .run = direction == UPLOAD ? run_upload : run_download,
 				    .id = copy->transfer,
 				    .size = extent_size(&copy->extent) });
-	result = direction == UPLOAD ? enqueue_upload(lane, job->first, copy, stream) :
-				       enqueue_download(lane, job, copy, stream);
+	result = direction == UPLOAD ? enqueue_upload(lane, job->first, copy, stream)
+				     : enqueue_download(lane, job, copy, stream);
 	return result ?: lane->gate.fault;
 }
 

@@ -4,6 +4,7 @@
 #include "context.h"
 #include "driver.h"
 #include "session.h"
+#include "translate.h"
 
 static int64_t size_at(CUdeviceptr address)
 {
@@ -28,7 +29,9 @@ CUresult serve_allocate(struct call *call)
 
 	if (!call->context)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	if (request->rows)
+	if (request->managed)
+		result = driver.cuMemAllocManaged(&address, request->size, request->managed);
+	else if (request->rows)
 		result = driver.cuMemAllocPitch_v2(&address, &pitch, request->size, request->rows,
 						   request->element);
 	else
@@ -55,4 +58,18 @@ CUresult serve_free(struct call *call)
 	if (!result)
 		count(call->context, -size);
 	return result;
+}
+
+CUresult serve_pointer_attribute(struct call *call)
+{
+	const struct pointer_attribute_request *request = call->request;
+	uint64_t value[2] = {}; /* none is larger */
+	CUresult result = driver.cuPointerGetAttribute(value, request->attribute, request->address);
+
+	if (result)
+		return result;
+	if (request->attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
+		export(value, visit_CUmemoryPool, 0);
+	*(uint64_t *)call_reply(call, sizeof(uint64_t)) = value[0];
+	return CUDA_SUCCESS;
 }

@@ -2,61 +2,61 @@
 #include "driver.h"
 #include "piece.h"
 
-static CUresult copy_bytes(enum direction direction, CUdeviceptr device, void *host, size_t size,
-			   CUstream stream)
+static CUresult copy_box(enum direction direction, const struct place *device, void *host,
+			 const struct extent *extent, CUstream stream)
 {
-	return direction == UPLOAD ? driver.cuMemcpyHtoDAsync_v2(device, host, size, stream) :
-				     driver.cuMemcpyDtoHAsync_v2(host, device, size, stream);
+	struct place packed = { .address = (uintptr_t)host };
+	CUDA_MEMCPY3D box;
+
+	if (place_is_contiguous(device, extent) && direction == UPLOAD)
+		return driver.cuMemcpyHtoDAsync_v2(device->address, host, extent_size(extent),
+						   stream);
+	if (place_is_contiguous(device, extent))
+		return driver.cuMemcpyDtoHAsync_v2(host, device->address, extent_size(extent),
+						   stream);
+
+	if (direction == UPLOAD) {
+		box = place_describe_copy(device, &packed, extent);
+		box.srcMemoryType = CU_MEMORYTYPE_HOST;
+		box.srcHost = host;
+	} else {
+		box = place_describe_copy(&packed, device, extent);
+		box.dstMemoryType = CU_MEMORYTYPE_HOST;
+		box.dstHost = host;
+	}
+	return driver.cuMemcpy3DAsync_v2(&box, stream);
 }
 
-static CUresult copy_rows(const struct copy_request *copy, enum direction direction,
-			  CUdeviceptr device, void *host, size_t rows, CUstream stream)
+/* The largest box that starts at @offset and has at most @room bytes. */
+static struct extent next_box(const struct extent *whole, uint64_t offset, uint64_t room)
 {
-	bool upload = direction == UPLOAD;
-	CUDA_MEMCPY2D rectangle = {
-		.srcMemoryType = upload ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
-		.srcHost = host,
-		.srcDevice = device,
-		.srcPitch = upload ? copy->extent.width : copy->device.pitch,
-		.dstMemoryType = upload ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
-		.dstHost = host,
-		.dstDevice = device,
-		.dstPitch = upload ? copy->device.pitch : copy->extent.width,
-		.WidthInBytes = copy->extent.width,
-		.Height = rows,
-	};
+	uint64_t column = offset % whole->width, row = offset / whole->width % whole->height;
+	uint64_t rows = room / whole->width;
 
-	return driver.cuMemcpy2DAsync_v2(&rectangle, stream);
+	if (column || !rows)
+		return (struct extent){ MIN(whole->width - column, room), 1, 1 };
+	if (row || rows < whole->height)
+		return (struct extent){ whole->width, MIN(whole->height - row, rows), 1 };
+	return (struct extent){ whole->width, whole->height, rows / whole->height };
 }
 
 CUresult piece_copy(const struct copy_request *copy, enum direction direction, uint64_t chunk,
 		    void *buffer, CUstream stream)
 {
-	const struct extent *extent = &copy->extent;
-	uint64_t offset = chunk * CHUNK_SIZE;
-	uint64_t end = MIN(offset + CHUNK_SIZE, extent_size(extent));
+	struct extent whole = copy->extent;
+	uint64_t start = chunk * CHUNK_SIZE, end = MIN(start + CHUNK_SIZE, extent_size(&whole));
 	CUresult result = CUDA_SUCCESS;
 
-	if (place_is_contiguous(&copy->device, extent))
-		return copy_bytes(direction, copy->device.address + offset, buffer, end - offset,
+	if (place_is_contiguous(&copy->device, &whole))
+		whole = (struct extent){ extent_size(&whole), 1, 1 };
+
+	for (uint64_t offset = start; offset < end && !result;) {
+		struct place device = place_at(&copy->device, &whole, offset);
+		struct extent box = next_box(&whole, offset, end - offset);
+
+		result = copy_box(direction, &device, (char *)buffer + (offset - start), &box,
 				  stream);
-
-	/* A chunk may start and end within a row, and span layers. */
-	for (char *host = buffer; offset < end && !result;) {
-		CUdeviceptr device = place_address(&copy->device, extent, offset);
-		uint64_t column = offset % extent->width;
-		uint64_t rows = MIN((end - offset) / extent->width,
-				    extent->height - offset / extent->width % extent->height);
-		uint64_t size = MIN(extent->width - column, end - offset);
-
-		if (column || rows < 2) {
-			result = copy_bytes(direction, device, host, size, stream);
-		} else {
-			size = rows * extent->width;
-			result = copy_rows(copy, direction, device, host, rows, stream);
-		}
-		host += size;
-		offset += size;
+		offset += extent_size(&box);
 	}
 	return result;
 }

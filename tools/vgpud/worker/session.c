@@ -22,6 +22,7 @@ static _Noreturn void client_left(void)
 void session_abort(const char *reason)
 {
 	vgpu_log("dropped a client: %s", reason);
+	session.link->ops->shutdown(session.link);
 	_exit(EXIT_FAILURE);
 }
 

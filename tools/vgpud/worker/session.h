@@ -4,6 +4,7 @@
 #define VGPUD_WORKER_SESSION_H
 
 #include "api/frame.h"
+#include "api/operation.h"
 #include "link/link.h"
 #include "link/usage.h"
 
@@ -11,6 +12,9 @@ extern struct session {
 	const char *driver_path;
 	struct vgpu_link *link;
 	struct vgpu_usage *usage;
+	bool greeted;
+	unsigned int host; /* as the client numbers it */
+	struct slice pinned;
 } session;
 
 /* @payload has @frame.length bytes. */

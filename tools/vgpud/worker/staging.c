@@ -23,7 +23,8 @@ CUresult staging_create(struct staging **created)
 
 	if (link->region_open &&
 	    link->region_open(session.link, staging->memory, STAGING_SIZE, &staging->region)) {
-		vgpu_log("cannot register memory for RDMA, so copies are slower; raise vgpud's memory-lock limit");
+		vgpu_log(
+			"cannot register memory for RDMA, so copies are slower; raise vgpud's memory-lock limit");
 		staging->region = NULL;
 	}
 	*created = staging;

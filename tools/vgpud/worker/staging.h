@@ -14,7 +14,7 @@
 
 struct staging {
 	char *memory;
-	struct vgpu_region *region; /* NULL if windows cannot be used */
+	struct vgpu_region *region;    /* NULL if windows cannot be used */
 	CUevent copied[STAGING_SLOTS]; /* the GPU's last use of each slot, in a blocking copy */
 	TAILQ_ENTRY(staging) spare;
 };

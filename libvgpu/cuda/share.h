@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Memory that kernels share with the program. Changes go out before work that can see them, and
+ * come back with the synchronisation that makes them visible.
+ */
+#ifndef VGPU_CUDA_SHARE_H
+#define VGPU_CUDA_SHARE_H
+
+#include "api/twin.h"
+#include "api/driver.h"
+
+struct allocation;
+struct host;
+struct route;
+
+/* By when it is compared. */
+enum share_kind {
+	SHARE_MAPPED = 1,  /* before any work, and before any synchronisation */
+	SHARE_MANAGED = 2, /* at the first launch after a synchronisation */
+	SHARE_ATTACHED =
+		4, /* managed memory that the program may use beside kernels: each launch */
+	SHARE_BORROWED = 8, /* pageable memory that a graph copies: each launch of a graph */
+	SHARE_ANY = 15,
+};
+
+/* Those of one host. */
+struct shares {
+	struct twins twins;
+	pthread_mutex_t creating;
+	_Atomic bool synchronised; /* since the last launch */
+};
+
+/* Which shares to end: those that have every field that is not 0. */
+struct share_filter {
+	enum share_kind kinds;
+	uint64_t start;
+	const struct context *context;
+	uint64_t owner;
+};
+
+void shares_init(struct shares *shares);
+
+/* Shares a pinned or registered allocation if need be, and gives the twin of @address in it. */
+CUresult share_map(const struct route *route, const struct allocation *in, uint64_t address,
+		   uint64_t *twin);
+/* Shares the pinned allocations whose addresses show among these bytes. */
+CUresult share_mentioned(const struct route *route, const void *bytes, size_t size);
+/* Makes managed memory that the host has allocated appear here too. */
+CUresult share_managed(const struct route *route, const struct allocation *managed, bool attached);
+void share_attach(struct host *host, uint64_t address, bool attached);
+/* For a copy in @graph, which is a graph or a capturing stream. */
+CUresult share_borrow(const struct route *route, uint64_t address, uint64_t size, bool written,
+		      uint64_t graph, uint64_t *twin);
+
+/* These return 0 if there is none. The first knows only mapped memory. */
+uint64_t share_twin_of(struct host *host, uint64_t address);
+uint64_t share_original_of(struct host *host, uint64_t twin);
+
+void shares_send(struct host *host, enum share_kind kinds);
+void shares_send_for_launch(struct host *host, bool of_graph);
+void share_send_at(struct host *host, uint64_t address);
+
+enum share_ending {
+	SHARE_SETTLE,  /* wait for kernels, and take what they wrote */
+	SHARE_ABANDON, /* wait for nothing */
+	SHARE_FORGET,  /* the worker ends it along with its context */
+};
+
+/* On every host. */
+void shares_end(struct share_filter filter, enum share_ending ending);
+
+#endif

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+/* What a module holds besides kernels. */
+#include "allocation.h"
+#include "api/remote.h"
+#include "program.h"
+
+static CUresult note(const struct route *route, struct allocation variable, CUdeviceptr *address,
+		     size_t *size)
+{
+	struct allocation known;
+	CUresult result = CUDA_SUCCESS;
+	uint64_t managed = variable.kind == MEMORY_MANAGED;
+
+	pthread_mutex_lock(&loader);
+	if (variable.size && !allocation_find(variable.start, 1, &known)) {
+		if (!managed)
+			pointer_ask(route, CU_POINTER_ATTRIBUTE_IS_MANAGED, variable.start,
+				    &managed);
+		variable.kind = managed ? MEMORY_MANAGED : MEMORY_VARIABLE;
+		result = memory_record(variable)
+				 ?: (managed ? share_managed(route, &variable, false)
+					     : CUDA_SUCCESS);
+	}
+	pthread_mutex_unlock(&loader);
+
+	if (!result) {
+		give(address, variable.start);
+		give(size, variable.size);
+	}
+	return result;
+}
+
+void variables_drop(uint64_t owner)
+{
+	shares_end((struct share_filter){ .kinds = SHARE_MANAGED | SHARE_ATTACHED, .owner = owner },
+		   SHARE_ABANDON);
+	allocations_drop(NULL, owner);
+}
+
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handle, const char *name)
+{
+	struct allocation variable = { .owner = (uintptr_t)handle };
+	struct route route = {};
+	struct module *module;
+	CUdeviceptr start;
+	CUresult result = module_find(&route, handle, &module) ?:
+			  require(name && (address || size)) ?:
+			  remote_cuModuleGetGlobal_v2(&route, &start, &variable.size, handle, name);
+
+	if (result)
+		return result;
+	module->has_variables = true;
+	variable.start = start;
+	variable.context = route.context;
+	variable.device = route.context->device;
+	return note(&route, variable, address, size);
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary handle, const char *name)
+{
+	CUmodule module;
+
+	return cuLibraryGetModule(&module, handle)
+		       ?: cuModuleGetGlobal_v2(address, size, module, name);
+}
+
+/* There is one, on the host that loaded the library first. A runtime asks before any context. */
+CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary handle, const char *name)
+{
+	struct allocation variable = { .kind = MEMORY_MANAGED, .owner = (uintptr_t)handle };
+	struct library *library;
+	struct route route = {};
+	CUdeviceptr start;
+	CUresult result = library_find(handle, &library) ?: require(name && (address || size));
+
+	if (result)
+		return result;
+	route.host = library->home->host;
+	result = remote_cuLibraryGetManaged(&route, &start, &variable.size, handle, name);
+	if (result)
+		return result;
+	library->has_variables = true;
+	variable.start = start;
+	variable.device = library->home;
+	return note(&route, variable, address, size);
+}
+
+CUresult cuModuleGetTexRef(CUtexref *reference, CUmodule handle, const char *name)
+{
+	struct route route = {};
+	struct module *module;
+
+	return module_find(&route, handle, &module) ?:
+	       require(reference && name) ?:
+	       remote_cuModuleGetTexRef(&route, reference, handle, name);
+}
+
+CUresult cuModuleGetSurfRef(CUsurfref *reference, CUmodule handle, const char *name)
+{
+	struct route route = {};
+	struct module *module;
+
+	return module_find(&route, handle, &module) ?:
+	       require(reference && name) ?:
+	       remote_cuModuleGetSurfRef(&route, reference, handle, name);
+}

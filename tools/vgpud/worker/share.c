@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "api/twin.h"
+#include "call.h"
+#include "driver.h"
+#include "session.h"
+#include "share.h"
+
+struct share {
+	struct twin twin;
+	enum twin_place place;
+	void *allocation;
+	const struct context *context;
+};
+
+static void send_frame(struct twins *unused, struct frame frame, const void *payload)
+{
+	session_send(frame, payload);
+}
+
+static struct twins twins = {
+	.sending = PTHREAD_MUTEX_INITIALIZER,
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.send = send_frame,
+};
+
+void shares_collect(void)
+{
+	struct twin *twin;
+
+	if (!twins.count)
+		return;
+	pthread_mutex_lock(&twins.sending);
+	LIST_FOREACH(twin, &twins.list, others)
+		twins_send_changes(&twins, twin);
+	pthread_mutex_unlock(&twins.sending);
+}
+
+void shares_receive(const struct frame *frame)
+{
+	if (frame->length > sizeof(twins.incoming) || frame->length % sizeof(struct line))
+		session_abort("its changes have an impossible length");
+	session_receive(twins.incoming, frame->length);
+	if (!twins_apply(&twins, frame->id, frame->length / sizeof(struct line)))
+		session_abort("its changes are out of bounds");
+}
+
+/* Over the fence, which holds all of the pinned slice. */
+static bool map(const struct twin *twin, int protection)
+{
+	return mmap(twin->memory, twin->size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		    -1, 0) != MAP_FAILED;
+}
+
+static void free_twin(const struct share *share)
+{
+	if (share->place == TWIN_ANYWHERE) {
+		driver.cuMemFreeHost(share->allocation);
+	} else if (share->place == TWIN_AT_ADDRESS) {
+		driver.cuMemHostUnregister(share->twin.memory);
+		map(&share->twin, PROT_NONE);
+	}
+}
+
+static CUresult make_at_address(struct share *share, uint64_t address)
+{
+	struct twin *twin = &share->twin;
+	uint64_t offset = address - session.pinned.start;
+	CUdeviceptr on_device = 0;
+	CUresult result;
+
+	if (offset >= session.pinned.size || twin->size > session.pinned.size - offset)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!map(twin, PROT_READ | PROT_WRITE))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	result = driver.cuMemHostRegister_v2(twin->memory, ALIGN_UP(twin->size, getpagesize()),
+					     CU_MEMHOSTREGISTER_PORTABLE |
+						     CU_MEMHOSTREGISTER_DEVICEMAP)
+			 ?: driver.cuMemHostGetDevicePointer_v2(&on_device, twin->memory, 0);
+	if (on_device == address)
+		return CUDA_SUCCESS;
+	free_twin(share);
+	return result ?: CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* At the same offset in its page, so that it is aligned as the original is. */
+static CUresult make_anywhere(struct share *share, uint64_t address)
+{
+	size_t offset = address % getpagesize();
+	CUresult result =
+		driver.cuMemHostAlloc(&share->allocation, offset + share->twin.size,
+				      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+
+	if (!result)
+		share->twin.memory =
+			memset((char *)share->allocation + offset, 0, share->twin.size);
+	return result;
+}
+
+static CUresult check_managed(uint64_t address, uint64_t size)
+{
+	unsigned int first = 0, last = 0;
+
+	driver.cuPointerGetAttribute(&first, CU_POINTER_ATTRIBUTE_IS_MANAGED, address);
+	driver.cuPointerGetAttribute(&last, CU_POINTER_ATTRIBUTE_IS_MANAGED, address + size - 1);
+	return first && last ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult make_twin(struct share *share, uint64_t address)
+{
+	if (!share->twin.size || share->twin.size > COPY_MAX_SIZE)
+		return CUDA_ERROR_INVALID_VALUE;
+
+	switch (share->place) {
+	case TWIN_AT_ADDRESS:
+		return make_at_address(share, address);
+	case TWIN_ANYWHERE:
+		return make_anywhere(share, address);
+	case TWIN_EXISTING:
+		/* A library's variable has no context, and lasts as long as the driver sees fit. */
+		share->twin.may_be_unmapped = !share->context;
+		return share->context ? check_managed(address, share->twin.size) : CUDA_SUCCESS;
+	}
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult serve_share(struct call *call)
+{
+	const struct share_request *request = call->request;
+	struct share *share = session_allocate(sizeof(*share));
+	CUresult result;
+
+	*share = (struct share){
+		.twin = { .id = request->id,
+			  .memory = (char *)request->address,
+			  .size = request->size },
+		.place = request->place,
+		.context = call->context,
+	};
+	result = make_twin(share, request->address);
+	if (result) {
+		free(share);
+		return result;
+	}
+
+	*(uint64_t *)call_reply(call, sizeof(uint64_t)) = (uintptr_t)share->twin.memory;
+	pthread_mutex_lock(&twins.sending);
+	if (!twins_add(&twins, &share->twin))
+		session_abort("out of memory");
+	if (share->place == TWIN_EXISTING)
+		twins_send_changes(&twins, &share->twin);
+	pthread_mutex_unlock(&twins.sending);
+	return CUDA_SUCCESS;
+}
+
+/* Ends the share with this id or, without one, any of this context. */
+static bool end_one(uint64_t id, const struct context *context, bool collect)
+{
+	struct twin *twin;
+
+	pthread_mutex_lock(&twins.sending);
+	LIST_FOREACH(twin, &twins.list, others)
+		if (id ? twin->id == id : ((struct share *)twin)->context == context)
+			break;
+	if (twin && collect)
+		twins_send_changes(&twins, twin);
+	if (twin)
+		twins_remove(&twins, twin);
+	pthread_mutex_unlock(&twins.sending);
+
+	if (!twin)
+		return false;
+	free_twin((struct share *)twin);
+	free(twin);
+	return true;
+}
+
+/* A caller that waits keeps its memory, and is due what kernels still write there. */
+CUresult serve_unshare(struct call *call)
+{
+	const uint64_t *id = call->request;
+
+	if (call->waited && call->context)
+		driver.cuCtxSynchronize();
+	return *id && end_one(*id, NULL, call->waited) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void shares_drop(const struct context *context)
+{
+	while (end_one(0, context, false))
+		;
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The worker's twins of the memory that the client shares with its kernels. */
+#ifndef VGPUD_WORKER_SHARE_H
+#define VGPUD_WORKER_SHARE_H
+
+#include "api/frame.h"
+
+struct context;
+
+/* Sends what the GPU has changed. It does not call the driver. */
+void shares_collect(void);
+/* For the reader of the link: takes the payload of FRAME_CHANGES. */
+void shares_receive(const struct frame *frame);
+/* Ends those of a context that is current, and about to close. */
+void shares_drop(const struct context *context);
+
+#endif
