@@ -21,16 +21,17 @@ all:
 
 include scripts/toolkit.mk
 include libvgpu/base/build.mk
--include libvgpu/link/build.mk
--include libvgpu/api/build.mk
--include libvgpu/cuda/build.mk
--include libvgpu/nvml/build.mk
--include libvgpu/cpu/build.mk
--include tools/vgpud/build.mk
--include tools/vgpuctl/build.mk
--include kmod/build.mk
--include tests/build.mk
--include scripts/build.mk
+include libvgpu/link/build.mk
+include libvgpu/api/build.mk
+include libvgpu/cuda/build.mk
+include libvgpu/nvml/build.mk
+include libvgpu/cpu/build.mk
+include tools/vgpud/build.mk
+include tools/vgpuctl/build.mk
+include kmod/build.mk
+include tests/build.mk
+include scripts/build.mk
+include scripts/install.mk
 
 $(B)/obj/%.o: %.c
 	@mkdir -p $(@D)
