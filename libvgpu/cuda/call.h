@@ -23,7 +23,7 @@ call_sender call_queue, call_wait, call_cached;
 CUresult call_with_arrays(const struct route *route, struct call *call, call_sender *send,
 			  const struct array *arrays, size_t count);
 
-/* A queued call failed in the worker. */
-void call_failed_later(uint64_t context, unsigned int number, CUresult error);
+/* A queued call failed in the worker, in the context with this handle. */
+void call_failed_later(uint64_t handle, unsigned int number, CUresult error);
 
 #endif

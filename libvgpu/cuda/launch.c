@@ -163,7 +163,9 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 		}
 	}
 	pthread_rwlock_unlock(&signatures_in_use);
-	return result ?: send(route, launch, changes);
+	result = result ?: send(route, launch, changes);
+	launch->arguments = (struct iovec){};
+	return result;
 }
 
 static CUresult read_config(const struct route *route, struct launch *launch,
