@@ -198,6 +198,8 @@ static s128 byte_distances(u64 a, u64 b)
 	X(own_guard, TEST("mov.pred q, 1; mov.pred p, 0; @q setp.lt.u32 p|q, ra, rb"), 32, (u32)a < (u32)b) \
 	X(set, "set.lt.u32.s64 rd, xa, xb", 32, -(S(a, 64) < S(b, 64))) \
 	X(load_s8, "ld.s8 xd, [%mine+9]", 64, S(b >> 8, 8)) \
+	X(load_pair, "ld.volatile.v2.s16 {_, rd}, [%mine+8]", 32, S(b >> 16, 16)) \
+	X(store_pair, "st.volatile.v2.u8 [%mine+24], {ra, hb}; ld.u16 hd, [%mine+24]", 16, U(a, 8) | b << 8) \
 	X(load_u16, "ld.global.u16 rd, [%mine+2]", 32, U(a >> 16, 16))
 /* clang-format on */
 

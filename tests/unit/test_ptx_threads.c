@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Divergence, synchronisation and faults. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -88,6 +89,34 @@ static void a_counted_barrier_orders_a_producer_and_a_consumer(void **state)
 		assert_int_equal(rig.words[thread], thread + 64);
 }
 
+static void *write_pairs(void *result)
+{
+	*(CUresult *)result =
+		rig_run("",
+			"mov.u64 %rd0, 0; again: add.u64 %rd0, %rd0, 1;"
+			"st.relaxed.gpu.v2.u64 [%base], {%rd0, %rd0};"
+			"ld.volatile.u32 %r0, [%base+64]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;",
+			1, 32);
+	return NULL;
+}
+
+static void a_watched_vector_is_never_seen_half_written(void **state)
+{
+	pthread_t writer;
+	CUresult written;
+
+	assert_int_equal(pthread_create(&writer, NULL, write_pairs, &written), 0);
+	run("",
+	    "mov.u32 %r0, 0; again: ld.relaxed.gpu.v2.u64 {%rd0, %rd1}, [%base];"
+	    "setp.ne.u64 %p0, %rd0, %rd1; @%p0 st.u32 [%base+128], 1;"
+	    "setp.ne.u64 %p0, %rd0, 0; @%p0 add.u32 %r0, %r0, 1;"
+	    "setp.lt.u32 %p0, %r0, 200000; @%p0 bra again; st.volatile.u32 [%base+64], 1;",
+	    1, 32);
+	assert_int_equal(pthread_join(writer, NULL), 0);
+	assert_int_equal(written, CUDA_SUCCESS);
+	assert_int_equal(rig.words[32], 0);
+}
+
 enum {
 	STEPS = 24,
 	VALUES = 4,
@@ -165,6 +194,8 @@ static void faults_are_results_that_name_their_cause(void **state)
 		{ "st.global.u32 [%mine+131000], 1;", CUDA_ERROR_ILLEGAL_ADDRESS,
 		  "thread (18,0,0)" },
 		{ "ld.u8 %r0, [%mine+-1];", CUDA_ERROR_ILLEGAL_ADDRESS, "PTX line 6," },
+		{ "ld.u32 %r0, [%mine+130820];", CUDA_ERROR_ILLEGAL_ADDRESS, "thread (63,0,0)" },
+		{ "st.u32 [%mine+2], 1;", CUDA_ERROR_MISALIGNED_ADDRESS, "thread (0,0,0)" },
 		{ "ld.u64 %rd0, [%mine];", CUDA_ERROR_MISALIGNED_ADDRESS, "thread (1,0,0)" },
 		{ "ld.v2.u32 {%r0, %r1}, [%base+4];", CUDA_ERROR_MISALIGNED_ADDRESS, "8-byte" },
 		{ ".shared .b8 s[256]; st.shared.u8 [s+256], 1;", CUDA_ERROR_ILLEGAL_ADDRESS,
@@ -217,6 +248,7 @@ int main(void)
 		rig_test(a_shuffle_joins_lanes_at_different_instructions),
 		rig_test(threads_that_exit_hold_nobody_back),
 		rig_test(a_counted_barrier_orders_a_producer_and_a_consumer),
+		rig_test(a_watched_vector_is_never_seen_half_written),
 		rig_test(random_control_flow_gives_each_thread_its_own_answer),
 		rig_test(faults_are_results_that_name_their_cause),
 		rig_test(read_only_memory_is_not_written),

@@ -108,6 +108,53 @@ STORE(scatter64, u64, u64)
 IN_RUNS(32)
 IN_RUNS(64)
 
+static void copy_at_once(void *to, const void *from, size_t size)
+{
+	typedef u64 pair __attribute__((vector_size(16)));
+
+	if (size == sizeof(pair))
+		*(volatile pair *)to = *(const volatile pair *)from;
+	else if (size == sizeof(u64))
+		*(volatile u64 *)to = *(const volatile u64 *)from;
+	else if (size == sizeof(u32))
+		*(volatile u32 *)to = *(const volatile u32 *)from;
+	else
+		memcpy(to, from, size);
+}
+
+/*
+ * A vector that other blocks watch. PTX does not promise that it moves as one, but GPUs do that,
+ * and the scans of CUB pass a flag and a value this way.
+ */
+static bool move_whole_vector(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
+{
+	size_t size = insn->size, count = insn->operand_count - 1, width = MAX(size, sizeof(u32));
+	bool store = !insn->result_count;
+	char *host[PTX_LANES];
+
+	ptx_translate(warp, insn, mask, count * size, store, host);
+	for_each_lane(lane, mask) {
+		_Alignas(16) char vector[MAX_ACCESS_BYTES] = { 0 };
+
+		if (!store)
+			copy_at_once(vector, host[lane], count * size);
+		for (size_t i = 0; i < count; i++) {
+			void *array = ptx_operand(warp, insn, store + i);
+			u64 value = store ? ptx_get_lane(array, width, lane) : 0;
+
+			if (store) {
+				memcpy(vector + i * size, &value, size);
+			} else {
+				memcpy(&value, vector + i * size, size);
+				ptx_set_lane(array, width, lane, (value ^ insn->arg) - insn->arg);
+			}
+		}
+		if (store)
+			copy_at_once(host[lane], vector, count * size);
+	}
+	return false;
+}
+
 /* A kernel parameter at a known place is the same in every lane. */
 static bool load_param(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
 {
@@ -271,6 +318,21 @@ static ptx_execute_fn *loader(const struct ptx_statement *statement, const struc
 	return loads[__builtin_ctzll(size)][ptx_is_signed(access->type)];
 }
 
+static void emit_transfer(struct ptx_statement *statement, const struct access *access,
+			  ptx_execute_fn *ordinary, u32 *operands, unsigned int results)
+{
+	bool whole = access->ordered && access->count > 1;
+	unsigned int bits = ptx_type_bits(access->type);
+	struct ptx_insn *insn =
+		ptx_emit_access(statement, whole ? move_whole_vector : ordinary, &access->address,
+				operands, results, access->count + 1);
+
+	insn->size = ptx_type_bytes(access->type);
+	/* The sign bit that a load extends. */
+	insn->arg = ptx_is_signed(access->type) && bits < 32 ? 1U << (bits - 1) : 0;
+	insn->polls = access->ordered && results;
+}
+
 static void emit_fence(struct ptx_statement *statement, bool total)
 {
 	ptx_emit(statement, fence, NULL, 0, 0)->arg = total;
@@ -284,9 +346,8 @@ static void decode_ld(struct ptx_statement *statement)
 
 	for (unsigned int i = 0; i < access.count; i++)
 		operands[i] = ptx_result(statement, &access.elements[i], access.type);
-	ptx_emit_access(statement, loader(statement, &access), &access.address, operands,
-			access.count, access.count + 1)
-		->polls = access.ordered || acquires;
+	access.ordered |= acquires;
+	emit_transfer(statement, &access, loader(statement, &access), operands, access.count);
 	if (acquires)
 		emit_fence(statement, false);
 }
@@ -304,8 +365,9 @@ static void decode_st(struct ptx_statement *statement)
 		operands[i + 1] = ptx_source(statement, &access.elements[i], access.type);
 	if (releases)
 		emit_fence(statement, false);
-	ptx_emit_access(statement, stores[__builtin_ctz(ptx_type_bytes(access.type))],
-			&access.address, operands, 0, access.count + 1);
+	access.ordered |= releases;
+	emit_transfer(statement, &access, stores[__builtin_ctz(ptx_type_bytes(access.type))],
+		      operands, 0);
 }
 
 /* The copy is complete when it is issued, so there is never anything to wait for. */

@@ -68,6 +68,7 @@ CASE(texture_addressing)
 	EACH_THREAD(tex2D<float>(wrapped, (i - 15.5f) / SIDE, 0), i % 8);
 	EACH_THREAD(tex2D<float>(mirrored, (i - 15.5f) / SIDE, 0), i & 8 ? 7 - i % 8 : i % 8);
 	EACH_THREAD(tex2D<float>(filtered, 0.5f + i / 16.0f, 1.75f), 10 + i / 16.0f);
+	EACH_THREAD(tex2D<float>(i % 2 ? clamped : bordered, -1, 1), i % 2 * 8);
 	EACH_THREAD(tex2Dgather<float4>(clamped, i % 7 + 1, 1).x, 8 + i % 7);
 	EACH_THREAD(tex2Dgather<float4>(clamped, i % 7 + 1, 1).z, 1 + i % 7);
 }
