@@ -8,7 +8,7 @@ import shlex
 import socket
 
 import pytest
-from guest import KEY, USER, Guest, as_user
+from guest import KEY, PATIENCE, USER, Guest, as_user
 from kernels import SERIES, RigError
 
 from harness import APPS, BUILD, CONFORMANCE, ROOT, output, run, wait_for
@@ -19,6 +19,18 @@ SAMPLES = ["vector_add", "matrix_product", "reduction", "histogram", "pipeline"]
 SELFTESTS = sorted(source.stem for source in (ROOT / "tests/selftests").glob("test_*.c"))
 COPY_LOOP = BUILD / "tests/vm/copy_loop"
 COPY_SIZE = 64 << 20
+# The conformance cases that lean hardest on the link. All of them would take too long in a guest.
+CASES = [
+    "async.pageable_upload_has_taken_its_bytes",
+    "async.pinned_upload_sees_an_earlier_download",
+    "copy.pageable_sizes",
+    "copy.pinned_sizes",
+    "pitched.copies_3d",
+    "process.descriptors_close_on_exec",
+    "process.exits_with_threads_in_calls",
+    "process.forked_child_is_refused_and_harmless",
+    "thread.concurrent_threads_get_their_own_answers",
+]
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +77,12 @@ def node(attach):
     return attach()
 
 
+def patiently(*command):
+    return as_user(["env", PATIENCE, *command])
+
+
 def status(guest):
-    return json.loads(guest.must(as_user(["vgpuctl", "status", "--json"])))
+    return json.loads(guest.must(patiently("vgpuctl", "status", "--json")))
 
 
 def devices(guest):
@@ -83,13 +99,13 @@ def run_sample(guest, name):
 
 def run_cases(guest, *patterns):
     """Returns the "name value" lines that the cases printed."""
-    said = guest.must(as_user([CONFORMANCE, *patterns]), timeout=900)
-    assert re.search(r"cases: [1-9]\d* ok, 0 failed", said), said
+    said = guest.must(patiently(CONFORMANCE, *patterns), timeout=900)
+    assert re.search(r"cases: [1-9]\d* ok, 0 failed, 0 skipped", said), said
     return {name: int(value) for name, value in re.findall(r"^(\w+) (\d+)$", said, re.MULTILINE)}
 
 
 def start_copying(guest):
-    job = guest.start("exec " + as_user([COPY_LOOP]))
+    job = guest.start("exec " + patiently(COPY_LOOP))
     job.wait_for_text("copying in process")
     wait_for(lambda: counters(guest)["pinned_bytes"], "a window to open", 120)
     return job
@@ -165,21 +181,20 @@ def test_a_large_copy_bypasses_the_rings(guest, node, memory):
 
 @on_one_kernel
 def test_a_copy_is_right_with_no_memory_to_lock(guest, node):
-    said = guest.must("ulimit -l 0\n" + as_user([APPS / "vector_add"]))
+    said = guest.must("ulimit -l 0\n" + patiently(APPS / "vector_add"))
     assert said.startswith("vector_add: ok")
     assert counters(guest)["window_bytes"] == 0
 
 
 @on_one_kernel
-@pytest.mark.parametrize("subject", ["async", "copy", "process", "thread"])
-def test_conformance_over_rdma(guest, node, subject):
-    run_cases(guest, "--quick", f"{subject}.*")
+def test_conformance_over_rdma(guest, node):
+    run_cases(guest, *CASES)
 
 
 @on_one_kernel
 def test_two_gpus_of_a_host_share_a_connection(guest, attach):
     assert attach("all").split() == ["/dev/vgpu0", "/dev/vgpu1"]
-    listed = guest.must(as_user([APPS / "list_devices"])).splitlines()
+    listed = guest.must(patiently(APPS / "list_devices")).splitlines()
     assert listed == [f"{device['index']} {device['uuid']}" for device in devices(guest)]
     assert [device["counters"]["doorbells"] > 0 for device in devices(guest)] == [True, False]
 
@@ -195,13 +210,13 @@ def test_an_attachment_may_use_a_socket(guest, attach, link):
 @on_one_kernel
 def test_the_nodes_permissions_decide_who_may_use_which_gpu(guest, attach):
     closed = attach(0, "--mode 600")
-    result = guest.run(as_user([APPS / "list_devices"]))
+    result = guest.run(patiently(APPS / "list_devices"))
     assert (result.returncode, result.stdout) == (1, "CUDA_ERROR_NO_DEVICE\n")
     assert f"{closed} (Permission denied)" in result.stderr
 
     shared = attach(1, f"--group {USER}")
     assert guest.must(f"stat -c '%a %g' {closed} {shared}") == f"600 0\n660 {USER}\n"
-    assert guest.must(as_user([APPS / "list_devices"])) == f"0 {devices(guest)[1]['uuid']}\n"
+    assert guest.must(patiently(APPS / "list_devices")) == f"0 {devices(guest)[1]['uuid']}\n"
 
 
 def test_a_container_needs_only_the_node_the_library_and_a_route(guest, node):

@@ -25,6 +25,8 @@ ACCELERATOR = os.environ.get("VGPU_VM_ACCEL", "tcg")
 TIMEOUT = 300.0
 USER = os.getuid() or 65534
 KEY = "/run/vgpu.key"
+# On a busy machine, an emulated vgpud can take longer to answer than clients wait by default.
+PATIENCE = "VGPU_CONNECT_TIMEOUT=60"
 PATH = f"{BUILD}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Nothing names crc32_generic as a dependency, but Soft-RoCE needs it.
@@ -125,7 +127,7 @@ class Guest:
         share = "local,security_model=none,multidevs=remap"
         options = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off no_timer_check"
         # Poisons the caches that hold the module's connections and windows, but not packets.
-        options += " slub_debug=FZP,kmalloc-cg-*"
+        options += " slub_debug=FZP,kmalloc-cg-* init_on_alloc=0"
         return [
             *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
             *("-accel", ACCELERATOR, "-cpu", "max", "-smp", "2", "-m", "2048"),
@@ -202,7 +204,8 @@ class Guest:
         assert self._qemu.stdin
         self._job_count += 1
         job = Job(self, str(self._job_count), script)
-        prelude = f"set -e\nexport PATH={shlex.quote(PATH)}\ncd {shlex.quote(os.getcwd())}\n"
+        prelude = f"set -e\nexport PATH={shlex.quote(PATH)} {PATIENCE}\n"
+        prelude += f"cd {shlex.quote(os.getcwd())}\n"
         (self.jobs / f"{job.name}.sh").write_bytes(os.fsencode(prelude + script))
         self._qemu.stdin.write(f"{job.name}\n".encode())
         return job
@@ -232,9 +235,9 @@ class Guest:
         self.must(shlex.join(["insmod", str(self.module)]))
 
     def install_library(self) -> None:
-        """Puts libcuda.so.1 where programs look for NVIDIA's."""
-        library = shlex.quote(str(BUILD / "lib/vgpu/libcuda.so.1"))
-        self.must(f"ln -sf {library} /usr/lib/x86_64-linux-gnu/")
+        """Puts libcuda.so.1 and its companions where programs look for NVIDIA's."""
+        folder = shlex.quote(str(BUILD / "lib/vgpu"))
+        self.must(f"ln -sf {folder}/*.so.1 /usr/lib/x86_64-linux-gnu/")
 
     def start_daemon(self, driver: str = "cpu") -> Job:
         """Starts a vgpud at the guest's address, with the key KEY."""

@@ -5,13 +5,14 @@ They are unpacked in a cache, never installed. `kernels.py 6.1` prints where tha
 are, and `kernels.py tools` where the kselftest harness and checkpatch are.
 """
 
+import contextlib
 import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +51,16 @@ def call(*command: str | Path, cwd: Path | None = None) -> str:
     return result.stdout.decode(errors="replace")
 
 
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    """Keeps parallel builds from fetching or installing at the same time."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@locked()
 def install_packages() -> None:
     """Installs the rig's own packages, where they are missing."""
     if not shutil.which("dpkg-query"):
@@ -115,11 +126,9 @@ def cached(name: str, what: str, fill: Callable[[Archive, Path], None]) -> Path:
     folder = CACHE / name
     if folder.exists():
         return folder
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    install_packages()
+    with locked():
         if not folder.exists():
-            install_packages()
             say(f"fetching {what} into {folder}")
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 draft = Path(scratch, "draft")
