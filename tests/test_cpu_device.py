@@ -171,6 +171,11 @@ def test_a_bad_setting_is_named(name, value):
     assert re.fullmatch(f'vgpu: {name} is "{value}": set it to .*\n', log)
 
 
+def test_pools_of_two_processes_have_equal_addresses():
+    script = 'get("cuCtxCreate_v2", 0, 0); finish(get("cuMemAllocAsync", c_size_t(1), None).value)'
+    assert drive(script)[0] == drive(script)[0] > 1 << 32
+
+
 def test_stress_shows_up_a_missing_edge():
     assert drive(RACE)[0] == [2]
     assert drive(RACE, VGPU_CPU_STRESS="1")[0] == [1, 2]

@@ -15,6 +15,7 @@ struct cpu_graph_allocation {
 	CUmemAccessDesc descriptions[];
 };
 
+/* Graphs keep what they have needed until it is trimmed, and CUDA counts that as used too. */
 static struct usage {
 	cuuint64_t used, used_high, reserved, reserved_high;
 } usages[CPU_MAX_DEVICES];
@@ -214,10 +215,9 @@ CALL(cuDeviceGetGraphMemAttribute, NEEDS_INIT, CUdevice ordinal, CUgraphMem_attr
 
 	TRY(get_usage(&usage, ordinal));
 	switch (attribute) {
-	case CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT:
-		return ANSWER(bytes, usage->used);
 	case CU_GRAPH_MEM_ATTR_USED_MEM_HIGH:
 		return ANSWER(bytes, usage->used_high);
+	case CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT:
 	case CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT:
 		return ANSWER(bytes, usage->reserved);
 	case CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH:
@@ -235,7 +235,7 @@ CALL(cuDeviceSetGraphMemAttribute, NEEDS_INIT, CUdevice ordinal, CUgraphMem_attr
 	if (!value || *(cuuint64_t *)value)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH)
-		usage->used_high = usage->used;
+		usage->used_high = usage->reserved;
 	else if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH)
 		usage->reserved_high = usage->reserved;
 	else

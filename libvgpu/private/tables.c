@@ -62,12 +62,20 @@ static CUresult get_context_kind(CUcontext context, int *kind, void **parent)
 
 static CUresult describe_device(struct vgpu_proof_device *facts, int ordinal)
 {
+	const struct {
+		CUdevice_attribute id;
+		int *value;
+	} attributes[] = {
+		{ CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, &facts->pci_domain },
+		{ CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, &facts->pci_bus },
+		{ CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, &facts->pci_device },
+	};
 	CUdevice device;
+	CUresult result = cuDeviceGet(&device, ordinal) ?: cuDeviceGetUuid(&facts->uuid, device);
 
-	return cuDeviceGet(&device, ordinal) ?: cuDeviceGetUuid(&facts->uuid, device) ?:
-	       cuDeviceGetAttribute(&facts->pci_domain, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device) ?:
-	       cuDeviceGetAttribute(&facts->pci_bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device) ?:
-	       cuDeviceGetAttribute(&facts->pci_device, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device);
+	for (size_t i = 0; i < ARRAY_SIZE(attributes) && !result; i++)
+		result = cuDeviceGetAttribute(attributes[i].value, attributes[i].id, device);
+	return result;
 }
 
 /* Asked three times, with the runtime's version plus 0, 1 and 2. Two answers are constant. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Graphs on the CPU device, and the rules of capture. */
 #include <pthread.h>
+#include <stdio.h>
 
 #include "cpu_rig.h"
 
@@ -297,12 +298,14 @@ static void graph_memory_lives_from_its_node_to_its_free(void **state)
 	OK(cuGraphExecDestroy(exec));
 	OK(cuGraphDestroy(graph));
 	assert_int_equal(rig_read(address), 6);
-	OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used));
-	assert_int_equal(used, 4096);
-
 	begin(rig_stream);
 	OK(cuMemFreeAsync(address, rig_stream));
 	OK(cuGraphLaunch(instantiate(end(rig_stream)), rig_stream));
+	OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used));
+	assert_int_equal(used, 4096);
+	OK(cuDeviceGraphMemTrim(0));
+	OK(cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used));
+	assert_int_equal(used, 0);
 	rig_append(rig_stream, address, 1);
 	FAILS(ILLEGAL_ADDRESS, cuStreamSynchronize(rig_stream));
 }
@@ -405,6 +408,22 @@ static void a_user_object_outlives_its_last_launch(void **state)
 	rig_await(destroyed, 1);
 }
 
+static void a_drawing_shows_kernels_and_edges(void **state)
+{
+	char path[32], text[512] = "";
+	CUgraph graph = new_graph();
+	CUgraphNode first = add(graph, NULL, kernel("append", 0, 0));
+	FILE *file = tmpfile();
+
+	add(graph, first, kernel("fetch", 0, 0));
+	snprintf(path, sizeof(path), "/dev/fd/%d", fileno(file));
+	OK(cuGraphDebugDotPrint(graph, path, 0));
+	assert_true(fread(text, 1, sizeof(text) - 1, file));
+	fclose(file);
+	assert_non_null(strstr(text, "KERNEL\\nfetch"));
+	assert_non_null(strstr(text, "->"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -420,6 +439,7 @@ int main(void)
 		TEST(a_loop_runs_until_its_kernel_says_stop),
 		TEST(a_body_takes_no_host_function_or_memory_operation),
 		TEST(a_user_object_outlives_its_last_launch),
+		TEST(a_drawing_shows_kernels_and_edges),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

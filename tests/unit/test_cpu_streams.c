@@ -195,6 +195,18 @@ static void handles_are_checked(void **state)
 	FAILS(INVALID_CONTEXT, cuCtxSetCurrent(other));
 }
 
+static void the_last_detach_destroys_a_context(void **state)
+{
+	CUcontext context, attached;
+
+	OK(cuCtxCreate(&context, NULL, 0, 0));
+	OK(cuCtxAttach(&attached, 0));
+	OK(cuCtxDetach(attached));
+	OK(cuCtxSynchronize_v2(context));
+	OK(cuCtxDetach(context));
+	FAILS(INVALID_CONTEXT, cuCtxSynchronize_v2(context));
+}
+
 static void a_context_records_and_waits_for_all_its_streams(void **state)
 {
 	_Atomic uint32_t *gate = rig_hold(rig_stream), *word = rig_new_pinned_word();
@@ -295,6 +307,7 @@ int main(void)
 		TEST(loads_and_frees_synchronise),
 		TEST(a_fault_sticks_to_its_context_alone),
 		TEST(handles_are_checked),
+		TEST(the_last_detach_destroys_a_context),
 		TEST(a_context_records_and_waits_for_all_its_streams),
 		TEST(green_contexts_group_their_own_streams),
 		TEST(an_idle_device_sleeps),
