@@ -2,6 +2,7 @@
 """make install, into a folder."""
 
 import pytest
+
 from harness import APPS, BUILD, ROOT, output, run
 
 CONF = "etc/ld.so.conf.d/zz-vgpu.conf"

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: MIT
+"""The generator refuses a table from which it would write wrong code."""
+
+import sys
+
+import pytest
+
+from harness import BUILD, ROOT, run
+
+TABLE = ROOT / "libvgpu/api/calls.table"
+
+
+def generate(folder, table):
+    (folder / "calls.table").write_bytes(table.encode())
+    arguments = (folder / "calls.table", BUILD / "gen/api/toolkit.i", folder)
+    env = {"PYTHONPATH": str(TABLE.parent)}
+    return run(sys.executable, "-B", "-m", "generator", *arguments, env=env)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("cuNoSuchCall waited", "calls.table:1: the toolkit has no cuNoSuchCall"),
+        ("cuInit sometimes", "sometimes is not a class"),
+        ("cuCtxGetLimit cached 100 limt=optional", "limt=optional means nothing"),
+        ("cuCtxGetLimit cached 100 pvalue=optinal", "pvalue=optinal means nothing"),
+        ("cuCtxGetLimit cached 7", "7 means nothing"),
+        ("cuCtxGetLimit cached 100\ncuCtxSetLimit waited 100", "calls.table:2: the name or"),
+        ("cuInit waited\n\ncuInit local", "calls.table:3: the name or"),
+        ("cuCtxGetLimit queued 100", "has outputs, so it cannot be queued"),
+        ("cuMemcpyHtoD_v2 waited 100", "cannot say how srcHost travels"),
+        ("cuModuleUnload waited 100", "needs a wrapper for hmod"),
+    ],
+)
+def test_a_faulty_line_is_refused_with_its_cause(tmp_path, table, cause):
+    result = generate(tmp_path, table)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert not (tmp_path / "exports.c").exists()
+
+
+def test_a_call_that_the_table_lacks_is_exported_as_unsupported(tmp_path):
+    assert generate(tmp_path, "cuInit waited").returncode == 0
+    exports = (tmp_path / "exports.c").read_text()
+    assert 'UNSUPPORTED("cuGraphLaunch")' in exports
+    assert 'UNSUPPORTED("cuInit")' not in exports
+
+
+def test_line_ends_change_nothing(tmp_path):
+    assert generate(tmp_path, TABLE.read_text().replace("\n", " \r\n")).returncode == 0
+    for name in ("exports.c", "remote.c", "handlers.c"):
+        assert (tmp_path / name).read_text() == (BUILD / "gen/api" / name).read_text()
