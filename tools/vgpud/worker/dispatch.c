@@ -69,7 +69,10 @@ static void consume(const struct call_header *header)
 
 uint64_t dispatch_acknowledge(void)
 {
-	return crew.acknowledged = crew.consumed;
+	uint64_t consumed = crew.consumed;
+
+	crew.acknowledged = consumed;
+	return consumed;
 }
 
 static void summon_watcher(void)
