@@ -399,6 +399,20 @@ def test_misuse_gets_the_documented_error_and_the_next_call_works(start_host):
     assert inside(start_host(), misuse)
 
 
+def peer_status():
+    return [
+        failure(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_WRITE)
+        for one in handles()
+        for other in handles()
+    ]
+
+
+def test_peer_topology_is_refused_with_one_line_that_says_why(start_host):
+    result = start_host("cpu:2").run(*command(peer_status))
+    assert json.loads(output(result)) == [pynvml.NVML_ERROR_NOT_SUPPORTED] * 4
+    assert re.fullmatch(r"vgpu: .*NCCL.* is not supported, since .*Gloo.*\n", result.stderr)
+
+
 def sockets():
     paths = (f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd"))
     return sum(os.path.exists(path) and os.readlink(path).startswith("socket:") for path in paths)

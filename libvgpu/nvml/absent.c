@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* What a client cannot have or see. Some callers need that said in an answer, not by an error. */
+#include <stdatomic.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "session.h"
 
 /* The host's processes are hidden, as in a container. PyTorch asserts that the call succeeds. */
@@ -44,6 +46,24 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
 	else
 		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
 	return NVML_SUCCESS;
+}
+
+/*
+ * A library asks this to plan transfers that running kernels make, among themselves or with a
+ * thread of the program. Any answer, even "no peer access", leads it to kernels that poll host
+ * memory, and those would wait for ever: shared memory is exchanged only at launches and
+ * synchronisations.
+ */
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device1, nvmlDevice_t device2,
+				    nvmlGpuP2PCapsIndex_t p2pIndex, nvmlGpuP2PStatus_t *p2pStatus)
+{
+	nvmlReturn_t result = session_check_device(device1) ?: session_check_device(device2);
+	static _Atomic bool said;
+
+	if (!result && !atomic_exchange(&said, true))
+		vgpu_log("the GPU topology that NCCL asks for is not supported, since a running "
+			 "kernel cannot exchange data with this machine; use Gloo");
+	return result ?: NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned int *ismig)
