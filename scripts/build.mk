@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# demo, test and lint first install what they lack, and then start a make that finds it.
+# demo, the tests and lint first install what they lack, and then start a make that finds it.
 
 VENV := $(DEPS)/venv/bin
 SETUP = CUDA_HOME='$(CUDA_HOME)' DEPS='$(DEPS)' PYTHON='$(PYTHON)' scripts/setup
@@ -12,7 +12,7 @@ $(error missing: $(MISSING). "make demo" installs that; CUDA_HOME=FOLDER names a
 endif
 endif
 
-.PHONY: demo test lint gpu-kit
+.PHONY: demo test test-clients lint gpu-kit
 
 demo:
 	@$(SETUP) demo
@@ -24,6 +24,11 @@ test:
 	@$(SETUP) test
 	@$(MAKE) $(IN_PARALLEL) all test-programs gpu-kit
 	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(VENV)/pytest $(PYTEST_FLAGS)
+
+test-clients:
+	@$(SETUP) clients
+	@$(MAKE) $(IN_PARALLEL) all
+	VGPU_BUILD='$(B)' DEPS='$(DEPS)' $(VENV)/pytest tests/clients $(PYTEST_FLAGS)
 
 lint:
 	@$(SETUP) lint

@@ -5,6 +5,8 @@ import pytest
 
 import harness
 
+collect_ignore = ["clients"]  # "make test-clients" names it
+
 
 @pytest.fixture(scope="session")
 def key(tmp_path_factory):

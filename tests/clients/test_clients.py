@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: MIT
+"""Real CUDA software through vgpu. "make test-clients" installs it, and runs this.
+
+A test named "computes" compares results with the host's. One named "call_sequence" uses the CPU
+device's dry run, which skips every kernel.
+"""
+
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, VGPUCTL, output
+
+DEPS = ROOT / os.environ.get("DEPS", ".deps")
+PROGRAMS = Path(__file__).parent / "programs"
+TIMEOUT = 600
+COMPLAINT = re.compile(r"vgpu: .* is not supported.*|.* failed after it had returned.*")
+ALLOCATORS = ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync")
+
+on_each_runtime = pytest.mark.parametrize("runtime", ["cuda12", "cuda13"])
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Runs programs/with_PROGRAM.py on the wheels of one CUDA runtime."""
+
+    def run(daemon, runtime, program, *arguments, **variables):
+        python = DEPS / f"clients-{runtime}/bin/python"
+        command = [python, PROGRAMS / f"with_{program}.py", *arguments]
+        env = {"VGPUCTL": str(VGPUCTL), "CUPY_CACHE_DIR": str(tmp_path), **variables}
+        return daemon.run(*command, link="tls", env=env, timeout=TIMEOUT)
+
+    return run
+
+
+@pytest.fixture
+def dry_run(start_daemon):
+    return start_daemon("cpu:2", env={"VGPU_CPU_DRY_RUN": "sm_90"})
+
+
+def assert_passed(result, cases):
+    assert re.findall(r"^(\w+): ok$", output(result), re.MULTILINE) == cases
+    assert COMPLAINT.findall(result.stderr) == []
+
+
+@on_each_runtime
+def test_cuda_bindings_computes(start, daemon, runtime):
+    cases = ["driver_api", "runtime_api", "graph_with_pinned_copies", "managed_memory"]
+    result = start(daemon, runtime, "bindings", *cases)
+    assert_passed(result, cases)
+    assert f"runtime: {runtime}" in result.stdout
+
+
+@on_each_runtime
+def test_cupy_computes(start, daemon, runtime):
+    cases = ["elementwise", "reductions", "raw_kernels", "streams_and_graphs", "allocators"]
+    # The CPU device needs PTX, and CuPy's own build of CUB has none for it.
+    settings = {"CUPY_COMPILE_WITH_PTX": "1", "CUPY_ACCELERATORS": ""}
+    assert_passed(start(daemon, runtime, "cupy", *cases, **settings), cases)
+
+
+@on_each_runtime
+@pytest.mark.parametrize("library", ["cublas", "cublas_lt", "cufft", "cudnn"])
+def test_library_call_sequence(start, dry_run, runtime, library):
+    assert_passed(start(dry_run, runtime, "libraries", library), [library])
+
+
+def test_numba_call_sequence(start, dry_run):
+    assert_passed(start(dry_run, "cuda13", "numba", "kernels"), ["kernels"])
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_pytorch_call_sequence(start, dry_run, allocator):
+    cases = ["data_loader", "warm_steps", "graph_capture", "out_of_memory"]
+    result = start(dry_run, "cuda12", "torch", *cases, PYTORCH_ALLOC_CONF=allocator)
+    assert_passed(result, cases)
+
+    step = json.loads(re.search(r"^{.*}$", result.stdout, re.MULTILINE)[0])
+    print(f"a warm step: {step['calls']} calls, {step['round_trips']} round trips")
+    assert step["calls"] > 100
+    assert 1 <= step["round_trips"] <= 3
+
+
+@pytest.fixture
+def two_ranks(start, dry_run, tmp_path):
+    def run_rank(backend, rank):
+        arguments = "torch_distributed", backend, str(rank), "2", tmp_path / "meeting"
+        interfaces = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        return start(dry_run, "cuda12", *arguments, **interfaces)
+
+    with ThreadPoolExecutor() as pool:
+        yield lambda backend: list(pool.map(run_rank, [backend] * 2, range(2)))
+
+
+def test_gloo_call_sequence(two_ranks):
+    for result in two_ranks("gloo"):
+        assert_passed(result, ["all_reduce", "backward"])
+
+
+def test_nccl_fails_with_its_cause(two_ranks):
+    for result in two_ranks("nccl"):
+        assert result.returncode == 1, result.stderr
+        assert "DistBackendError" in result.stderr
+        assert re.search(r"vgpu: .*NCCL.* is not supported.*Gloo", result.stderr)
