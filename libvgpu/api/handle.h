@@ -86,7 +86,8 @@ static inline CUresult kind_error(enum handle_kind kind)
 {
 	if (kind == HANDLE_CONTEXT || kind == HANDLE_GREEN_CONTEXT)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	if (kind >= HANDLE_GRAPH && kind <= HANDLE_PHYSICAL)
+	if ((kind >= HANDLE_GRAPH && kind <= HANDLE_PHYSICAL) || kind == HANDLE_TEXTURE_REFERENCE ||
+	    kind == HANDLE_SURFACE_REFERENCE)
 		return CUDA_ERROR_INVALID_VALUE;
 	return CUDA_ERROR_INVALID_HANDLE;
 }

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "call.h"
+#include "logs.h"
 #include "names.h"
 #include "stream.h"
 
@@ -85,7 +86,9 @@ CUresult call_wait(const struct route *route, struct call *call)
 		context->fault = result;
 	else if (context && call->effects & CALL_SYNCS &&
 		 (!result || result == CUDA_ERROR_NOT_READY))
-		return atomic_exchange(&context->late_error, CUDA_SUCCESS) ?: result;
+		result = atomic_exchange(&context->late_error, CUDA_SUCCESS) ?: result;
+	if (unlikely(result) && result != CUDA_ERROR_NOT_READY)
+		logs_deliver(route->host);
 	return result;
 }
 

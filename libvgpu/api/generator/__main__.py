@@ -18,10 +18,12 @@ def header(includes: list[str], *parts: str) -> str:
 def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str]:
     numbered = [call for call in calls if call.number]
     names = " \\\n".join(f"\tX({name})" for name in toolkit.prototypes)
+    renamed = " \\\n".join(f"\tX({call.name}, {call.same_as})" for call in calls if call.same_as)
     return {
         "calls.h": header(
             ["api/visit.h"],
             f"\n#define FOR_EACH_DRIVER_CALL(X) \\\n{names}\n",
+            f"\n#define FOR_EACH_RENAMED_CALL(X) \\\n{renamed}\n",
             *map(marshal.layouts, numbered),
         ),
         "remote.h": header(

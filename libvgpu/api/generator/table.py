@@ -12,6 +12,17 @@ EFFECTS = {"syncs", "sets", "holds", "works"}
 FLAGS = EFFECTS | {"wrapped", "tells"}
 PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\d+|\[.+]|(of|beside|as):.+")
 FIRST_NUMBER = 100
+REASONS = {
+    "planned": "Not written yet.",
+    "descriptor": "These share memory by a file descriptor or a fabric handle, which is valid only "
+    "on the GPU's host. `cuIpcGetMemHandle` works instead.",
+    "worker": "These would act on the worker process and on the files of the GPU's host, not on "
+    "the program's.",
+    "interop": "These join CUDA to a graphics API or to a device in the program's own machine.",
+    "obsolete": "Deprecated, and not written. No device claims the multi-device launch.",
+    "32-bit": "Forms from before CUDA 3.2, with 32-bit addresses and sizes. Their `_v2` works.",
+    "newer": "Added after CUDA 13.0.",
+}
 
 
 class TableError(Exception):
@@ -23,6 +34,7 @@ class Call:
     prototype: Prototype
     kind: str
     number: int | None = None
+    section: str = ""
     flags: set[str] = field(default_factory=set)
     same_as: str = ""
     why: str = ""
@@ -58,7 +70,7 @@ def parse_line(line: str, headers: Headers) -> Call:
             call.flags.add(word)
         elif key == "as":
             call.same_as = value
-        elif key == "why":
+        elif key == "why" and value in REASONS:
             call.why = value
         elif key in call.prototype.arguments and all(map(PARAMETER_NOTE.fullmatch, notes)):
             call.notes[key] = notes
@@ -70,8 +82,10 @@ def parse_line(line: str, headers: Headers) -> Call:
 def read(path: Path, headers: Headers) -> list[Call]:
     calls: dict[str, Call] = {}
     numbers = set()
+    section = ""
     for line_number, line in enumerate(path.read_text().splitlines(), 1):
         if not line.strip() or line.startswith("#"):
+            section = line.removeprefix("#").strip() or section
             continue
         try:
             call = parse_line(line, headers)
@@ -79,11 +93,12 @@ def read(path: Path, headers: Headers) -> list[Call]:
                 raise TableError("the name or the number is taken")
         except (TableError, ValueError) as error:
             raise TableError(f"{path}:{line_number}: {error}") from None
+        call.section = section
         calls[call.name] = call
         if call.number:
             numbers.add(call.number)
 
     # What a newer toolkit adds is exported too.
     for name, prototype in headers.prototypes.items():
-        calls.setdefault(name, Call(prototype, "unsupported", why="planned"))
+        calls.setdefault(name, Call(prototype, "unsupported", why="newer"))
     return list(calls.values())

@@ -75,7 +75,6 @@ static struct context *take_closed(void)
 
 static CUresult open_real(const struct context_open_request *request, CUcontext *real)
 {
-	CUctxCreateParams defaults = {};
 	CUgreenCtx green = request->green;
 	CUresult result;
 
@@ -86,7 +85,7 @@ static CUresult open_real(const struct context_open_request *request, CUcontext 
 			       ?: driver.cuDevicePrimaryCtxRetain(real, request->device);
 
 	/* A new context is pushed onto this thread's stack, where it must not stay. */
-	result = driver.cuCtxCreate_v4(real, &defaults, request->flags, request->device);
+	result = driver.cuCtxCreate_v2(real, request->flags, request->device);
 	return result ?: driver.cuCtxPopCurrent_v2(real);
 }
 

@@ -38,6 +38,10 @@ int driver_load(const char *path, struct vgpu_error *error)
 #define FIND_CALL(name) driver.name = find_call(library, #name);
 	FOR_EACH_DRIVER_CALL(FIND_CALL)
 
+	/* An older driver has some calls only under an older name. */
+#define FALL_BACK(older, newer) driver.newer = dlsym(library, #newer) ?: (void *)driver.older;
+	FOR_EACH_RENAMED_CALL(FALL_BACK)
+
 	if (is_client_library())
 		return vgpu_fail(error, "%s is vgpu's own library, not a driver", path);
 	return 0;
