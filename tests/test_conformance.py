@@ -33,18 +33,18 @@ def stressed(key):
         yield daemon
 
 
-@each_case(lacking=["vgpu-only"])
+@each_case(lacking=["vgpu-only", "sm-90"])
 def test_directly_on_the_cpu_device(case):
     result = run_on_cpu(CONFORMANCE, "--direct", case, env={"VGPU_CPU_DEVICES": "2"})
     assert_passed(result, case)
 
 
-@each_case(lacking=["two-devices"])
+@each_case(lacking=["two-devices", "sm-90"])
 def test_through_a_link(daemon, link, case):
     assert_passed(daemon.run(CONFORMANCE, case, link=link), case)
 
 
-@each_case(lacking=["two-devices", "large"])
+@each_case(lacking=["two-devices", "large", "sm-90"])
 def test_with_streams_delayed_at_random(stressed, case):
     assert_passed(stressed.run(CONFORMANCE, case), case)
 
@@ -58,6 +58,13 @@ def test_on_two_devices_of_one_host(start_daemon, case):
 def test_on_two_hosts(daemon, start_daemon, link, case):
     gpus = [daemon.gpu(), start_daemon().gpu()]
     assert_passed(daemon.run(CONFORMANCE, case, link=link, gpus=gpus), case)
+
+
+@each_case(having=["sm-90"])
+def test_on_a_dry_run_as_a_newer_gpu(start_daemon, link, case):
+    dry_run = {"VGPU_CPU_DRY_RUN": "sm_100"}
+    assert_passed(run_on_cpu(CONFORMANCE, "--direct", case, env=dry_run), case)
+    assert_passed(start_daemon(env=dry_run).run(CONFORMANCE, case, link=link), case)
 
 
 def peak_worker_mib(daemon):

@@ -47,7 +47,8 @@ def test_every_part_passes_on_the_cpu_device(kit):
     assert parts == ["smoke", "samples", "kernels", "driver", "tcp", "tls"]
     assert "no GPU is involved" in report
     for case, flags in conformance_cases().items():
-        assert f"{'skip' if 'two-devices' in flags else 'ok  '} tls/{case}\n" in report
+        skipped = {"two-devices", "sm-90"} & set(flags)
+        assert f"{'skip' if skipped else 'ok  '} tls/{case}\n" in report
 
 
 def test_goes_on_after_a_program_that_fails_or_differs(kit):

@@ -24,6 +24,7 @@ enum case_flags {
 	VGPU_ONLY = 1 << 0, /* vgpu promises it, but a driver need not */
 	TWO_DEVICES = 1 << 1,
 	LARGE = 1 << 2, /* moves hundreds of MiB */
+	SM_90 = 1 << 3, /* needs that capability, and runs no kernel: a dry run can stand in */
 };
 
 struct test_case {
@@ -119,6 +120,11 @@ extern struct device gpu;
 
 /* Makes the primary context current, and loads kernels.cu, since a later load could wait. */
 void open_device(CUdevice ordinal);
+int device_attribute(CUdevice_attribute attribute);
+/* Skips the case unless the device has CU_DEVICE_ATTRIBUTE_@name. */
+#define NEED(name)                                                                                 \
+	(device_attribute(CU_DEVICE_ATTRIBUTE_##name) ? (void)0                                    \
+						      : skip_case("the device lacks " #name))
 CUfunction kernel(const char *name);
 CUstream new_stream(unsigned int flags);
 CUevent new_event(unsigned int flags);

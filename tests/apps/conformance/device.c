@@ -27,6 +27,14 @@ void open_device(CUdevice ordinal)
 	OK(cuCtxSynchronize());
 }
 
+int device_attribute(CUdevice_attribute attribute)
+{
+	int value;
+
+	OK(cuDeviceGetAttribute(&value, attribute, gpu.ordinal));
+	return value;
+}
+
 CUfunction kernel(const char *name)
 {
 	CUfunction function;

@@ -55,9 +55,9 @@ static bool names_a_case(char *pattern)
 
 static void describe(const struct test_case *test)
 {
-	printf("%s%s%s%s\n", test->name, test->flags & VGPU_ONLY ? " vgpu-only" : "",
-	       test->flags & TWO_DEVICES ? " two-devices" : "",
-	       test->flags & LARGE ? " large" : "");
+	printf("%s%s%s%s%s\n", test->name, test->flags & VGPU_ONLY ? " vgpu-only" : "",
+	       test->flags & TWO_DEVICES ? " two-devices" : "", test->flags & LARGE ? " large" : "",
+	       test->flags & SM_90 ? " sm-90" : "");
 }
 
 static int device_count(void)
@@ -85,6 +85,9 @@ static void run_here(const struct test_case *test)
 		skip_case("too large for --quick");
 	if (test->flags & TWO_DEVICES && device_count() < 2)
 		skip_case("needs two devices");
+	if (test->flags & SM_90 && device_count() &&
+	    device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 9)
+		skip_case("needs compute capability 9.0");
 	test->run();
 	exit(EXIT_SUCCESS);
 }
