@@ -14,11 +14,15 @@ $(B)/gen/cpu/exports.i: libvgpu/cpu/exports.h $(CUDA_HOME)/include/cuda.h
 $(B)/gen/cpu/exports.c: libvgpu/cpu/generate.py $(B)/gen/cpu/exports.i $(CPU_SOURCES)
 	$(PYTHON) $^ >$@
 
+CPU_OBJECTS := $(call objects,$(CPU_SOURCES) $(PRIVATE_SOURCES) $(B)/gen/cpu/exports.c) \
+	$(PTX_OBJECTS) $(LIBBASE)
 # Its threads never end, so it must never be unloaded.
-$(LIBCPU): $(call objects,$(CPU_SOURCES) $(PRIVATE_SOURCES) $(B)/gen/cpu/exports.c) \
-		$(PTX_OBJECTS) $(LIBBASE)
+LINK_CPU = $(CC) -shared -pthread -Wl,-Bsymbolic,-z,defs,-z,nodelete $(LDFLAGS) -o $@ \
+	$(CPU_OBJECTS) $(PTX_LIBS)
+
+$(LIBCPU): $(CPU_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) -shared -pthread -Wl,-Bsymbolic,-z,defs,-z,nodelete $(LDFLAGS) -o $@ $^ $(PTX_LIBS)
+	$(LINK_CPU)
 
 $(LIBCPU_AS_DRIVER): | $(LIBCPU)
 	@mkdir -p $(@D)

@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT
+# Libraries that tests put beside or in place of a driver.
+SHIMS := $(B)/tests/apps/shims
+RECORDER := $(SHIMS)/recorder.so
+WITH_GENERATOR = PYTHONPATH=libvgpu/api $(PYTHON) -B
+
+# Preloaded, it notes each entry point that returns success.
+$(B)/gen/shims/wrappers.c: tests/apps/shims/wrappers.py $(API)/toolkit.i
+	@mkdir -p $(@D)
+	$(WITH_GENERATOR) $^ >$@
+
+$(RECORDER): $(call objects,tests/apps/shims/recorder.c $(B)/gen/shims/wrappers.c)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) -o $@ $^
+
+# The CPU device, exporting only the entry points of CUDA 12.4.
+$(B)/gen/shims/cuda-12.4.map: $(API)/exports.c
+	@mkdir -p $(@D)
+	awk -F '[ ,]+' '$$2 ~ /^"cu/ && $$3 > 12040 { newer = newer $$4 "; " $$5 "; " } \
+		END { print "{ local: " newer "};" }' $< >$@
+
+$(SHIMS)/cuda-12.4.so: $(B)/gen/shims/cuda-12.4.map $(CPU_OBJECTS)
+	@mkdir -p $(@D)
+	$(LINK_CPU) -Wl,--version-script=$<
+
+# The CPU device, with allocations at addresses of its own choosing.
+$(SHIMS)/stray.so: $(call objects,tests/apps/shims/stray.c) | $(LIBCPU)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) -o $@ $^ -L$(dir $(LIBCPU)) -lvgpu-cpu \
+		-Wl,-Bsymbolic,-rpath,'$$ORIGIN/../../../lib/vgpu'
+
+test-programs: $(RECORDER) $(SHIMS)/cuda-12.4.so $(SHIMS)/stray.so
+
+.PHONY: coverage-page
+coverage-page: all $(CONFORMANCE) $(RECORDER)
+	VGPU_BUILD='$(B)' $(WITH_GENERATOR) tests/coverage_page.py Documentation/coverage.md
