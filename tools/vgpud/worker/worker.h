@@ -13,9 +13,8 @@ struct worker_gpu {
 	char name[128];
 };
 
-/* Lists the GPUs of @driver, a name for dlopen(). Returns their number, or -1. */
-int worker_probe(const char *driver, struct worker_gpu *gpus, int capacity,
-		 struct vgpu_error *error);
+/* Lists the GPUs of the driver at @path, a name for dlopen(). Returns their number, or -1. */
+int worker_probe(const char *path, struct worker_gpu *gpus, int capacity, struct vgpu_error *error);
 
 /*
  * Runs an authenticated client's calls on the GPUs in CUDA_VISIBLE_DEVICES, and ends the process
