@@ -148,15 +148,17 @@ def test_the_user_is_unprivileged_and_at_the_default_lock_limit(guest):
     assert said.split() == [str(USER), "8192", "CapEff:", "0" * 16]
 
 
-class TestPrograms:
-    @pytest.fixture(scope="class", autouse=True)
-    def shared_node(self, guest):
-        guest.attach(f"{guest.address}:0")
-        yield
-        doorbells = counters(guest)["doorbells"]
-        detach_all(guest)
-        assert doorbells > 0
+@pytest.fixture(scope="class")
+def shared_node(guest):
+    guest.attach(f"{guest.address}:0")
+    yield
+    doorbells = counters(guest)["doorbells"]
+    detach_all(guest)
+    assert doorbells > 0
 
+
+@pytest.mark.usefixtures("shared_node")
+class TestPrograms:
     @pytest.mark.parametrize("runtime", ["", "-shared"], ids=["static", "shared"])
     @pytest.mark.parametrize("name", SAMPLES)
     def test_a_plain_nvcc_program_computes_over_rdma(self, guest, name, runtime):
