@@ -103,6 +103,7 @@ enum twin_place {
 	TWIN_AT_ADDRESS = 0, /* new pinned memory, in the pinned slice */
 	TWIN_ANYWHERE = 1,   /* new pinned memory */
 	TWIN_EXISTING = 2,   /* managed memory */
+	TWIN_PAGEABLE = 3,   /* in the pinned slice too; others may use its pages */
 };
 
 /* The reply is the twin's address. OP_UNSHARE takes the id alone. */

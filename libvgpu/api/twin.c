@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -31,13 +32,40 @@ void twins_remove(struct twins *twins, struct twin *twin)
 	free(twin->shadow);
 }
 
-/* Takes a snapshot of a block, if it has changed. Others may be writing it. */
+static bool read_if_mapped(char *snapshot, char *memory, size_t size)
+{
+	ssize_t got = process_vm_readv(getpid(), &(struct iovec){ snapshot, size }, 1,
+				       &(struct iovec){ memory, size }, 1, 0);
+
+	if (got >= 0 || errno == EFAULT)
+		return got == (ssize_t)size;
+	/* A sandbox forbids the call. The risk of a crash is better than stale data. */
+	memcpy(snapshot, memory, size);
+	return true;
+}
+
+/* A page that is gone counts as unchanged. Its neighbours may be in use again. */
+static void read_mapped_pages(const struct twin *twin, uint64_t offset, size_t size, char *snapshot)
+{
+	char *memory = twin->memory + offset;
+	size_t page = getpagesize();
+
+	if (read_if_mapped(snapshot, memory, size))
+		return;
+	for (size_t at = 0, length; at < size; at += length) {
+		length = MIN(size - at, page - (uintptr_t)(memory + at) % page);
+		if (!read_if_mapped(snapshot + at, memory + at, length))
+			memcpy(snapshot + at, twin->shadow + offset + at, length);
+	}
+}
+
+/* Takes a snapshot of a block, if it may have changed. Others may be writing it. */
 static bool read_block(const struct twin *twin, uint64_t offset, size_t size, char *snapshot)
 {
-	if (twin->may_be_unmapped)
-		return process_vm_readv(getpid(), &(struct iovec){ snapshot, size }, 1,
-					&(struct iovec){ twin->memory + offset, size }, 1,
-					0) == (ssize_t)size;
+	if (twin->may_be_unmapped) {
+		read_mapped_pages(twin, offset, size, snapshot);
+		return true;
+	}
 	if (!memcmp(twin->memory + offset, twin->shadow + offset, size))
 		return false;
 	memcpy(snapshot, twin->memory + offset, size);

@@ -41,13 +41,20 @@ CUresult side_classify(const struct route *route, struct side *side, const struc
 	       require(side->in.kind != MEMORY_PAGEABLE || !side->must_be_known);
 }
 
+void side_resolve_alias(const struct route *route, struct side *side)
+{
+	uint64_t *address = &side->place.address;
+
+	if (!side->place.array)
+		*address = share_original_of(route->host, SHARE_MAPPED, *address) ?: *address;
+}
+
 static bool is_elsewhere(const struct route *route, const struct side *side)
 {
 	return is_on_device(side->in.kind) && side->in.device->host != route->host;
 }
 
-CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent,
-			bool written, uint64_t graph)
+CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent)
 {
 	uint64_t *address = &side->place.address;
 
@@ -56,8 +63,7 @@ CUresult side_find_twin(const struct route *route, struct side *side, const stru
 	if (is_on_device(side->in.kind))
 		return CUDA_SUCCESS;
 	if (side->in.kind == MEMORY_PAGEABLE)
-		return share_borrow(route, *address, span_of(&side->place, extent), written, graph,
-				    address);
+		return share_borrow(route->host, *address, span_of(&side->place, extent), address);
 	return share_map(route, &side->in, *address, address);
 }
 
@@ -197,13 +203,35 @@ static CUresult copy_on_host(const struct route *route, const struct copy *copy)
 	return remote_cuMemcpy3DAsync_v2(route, &described, stream);
 }
 
+/* The program can read the node back, so that says which sides are in host memory. */
+static CUresult capture_crossing(const struct route *route, const struct copy *copy)
+{
+	CUDA_MEMCPY3D node = place_describe_copy(&copy->to.place, &copy->from.place, &copy->extent);
+	bool upload = is_on_device(copy->to.in.kind);
+
+	if (upload) {
+		node.srcMemoryType = CU_MEMORYTYPE_HOST;
+		node.srcHost = (void *)node.srcDevice;
+		node.srcDevice = 0;
+		node.dstMemoryType = node.dstArray ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
+	} else {
+		node.dstMemoryType = CU_MEMORYTYPE_HOST;
+		node.dstHost = (void *)node.dstDevice;
+		node.dstDevice = 0;
+		node.srcMemoryType = node.srcArray ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
+	}
+	return remote_cuMemcpy3DAsync_v2(route, &node, stream_remote(route->stream));
+}
+
 static CUresult capture(const struct route *route, struct copy *copy)
 {
-	uint64_t graph = route->stream->object.handle;
+	/* A row must be no wider than the largest pitch. */
+	bool crosses = is_on_device(copy->to.in.kind) != is_on_device(copy->from.in.kind) &&
+		       copy->extent.width <= INT32_MAX;
 
-	return side_find_twin(route, &copy->to, &copy->extent, true, graph) ?:
-	       side_find_twin(route, &copy->from, &copy->extent, false, graph) ?:
-	       copy_on_host(route, copy) ?:
+	return side_find_twin(route, &copy->to, &copy->extent) ?:
+	       side_find_twin(route, &copy->from, &copy->extent) ?:
+	       (crosses ? capture_crossing : copy_on_host)(route, copy) ?:
 	       (copy->async ? CUDA_SUCCESS : stream_synchronize(route));
 }
 
@@ -302,6 +330,8 @@ CUresult copy_run(struct copy *copy, CUstream stream)
 
 	if (result || !extent->width || !extent->height || !extent->depth)
 		return result;
+	side_resolve_alias(&route, &copy->to);
+	side_resolve_alias(&route, &copy->from);
 	return side_classify(&route, &copy->to, extent) ?:
 	       side_classify(&route, &copy->from, extent) ?:
 	       (stream_is_capturing(&route) ? capture(&route, copy) : run(&route, copy));

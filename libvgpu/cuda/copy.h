@@ -21,13 +21,15 @@ struct copy {
 /* Every copy of the API. The addresses tell the direction. */
 CUresult copy_run(struct copy *copy, CUstream stream);
 
+/* Turns a device pointer of registered memory into the program's own. */
+void side_resolve_alias(const struct route *route, struct side *side);
+
 /* Checks that all of an extent lies in one place, and finds what is there. */
 CUresult side_classify(const struct route *route, struct side *side, const struct extent *extent);
 
 /* Gives host memory in a graph's copy its twin, and takes that back for the program to see. */
-CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent,
-			bool written, uint64_t graph);
-CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *described, uint64_t graph);
+CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent);
+CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *described);
 void copy_restore_node(struct host *host, CUDA_MEMCPY3D *described);
 
 /* Whether @firsts are the first items of so many groups in a batch of @count. */

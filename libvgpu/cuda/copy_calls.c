@@ -240,8 +240,7 @@ CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *copy, CUstream stream)
 }
 
 static CUresult prepare_side(const struct route *route, struct described described,
-			     const struct extent *extent, bool written, uint64_t graph,
-			     uint64_t *shift)
+			     const struct extent *extent, uint64_t *shift)
 {
 	struct side side;
 	CUresult result =
@@ -250,7 +249,7 @@ static CUresult prepare_side(const struct route *route, struct described describ
 	if (result)
 		return result;
 	*shift = -side.place.address;
-	result = side_find_twin(route, &side, extent, written, graph);
+	result = side_find_twin(route, &side, extent);
 	*shift += side.place.address;
 	return result;
 }
@@ -261,9 +260,10 @@ static uint64_t shift_back(struct host *host, struct described described,
 {
 	struct side side;
 
-	if (described.type == CU_MEMORYTYPE_ARRAY || read_side(described, extent, &side))
+	if (described.type == CU_MEMORYTYPE_ARRAY || described.type == CU_MEMORYTYPE_DEVICE ||
+	    read_side(described, extent, &side))
 		return 0;
-	return (share_original_of(host, side.place.address) ?: side.place.address) -
+	return (share_original_of(host, SHARE_ANY, side.place.address) ?: side.place.address) -
 	       side.place.address;
 }
 
@@ -279,13 +279,12 @@ static void shift_sides(CUDA_MEMCPY3D *copy, uint64_t to, uint64_t from)
 		copy->srcDevice += from;
 }
 
-CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *copy, uint64_t graph)
+CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *copy)
 {
 	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
 	uint64_t to, from;
-	CUresult result =
-		prepare_side(route, SIDE_OF(copy, dst), &extent, true, graph, &to)
-			?: prepare_side(route, SIDE_OF(copy, src), &extent, false, graph, &from);
+	CUresult result = prepare_side(route, SIDE_OF(copy, dst), &extent, &to)
+				  ?: prepare_side(route, SIDE_OF(copy, src), &extent, &from);
 
 	if (!result)
 		shift_sides(copy, to, from);

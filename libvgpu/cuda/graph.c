@@ -199,9 +199,9 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 
 	if (result)
 		return result;
-	shares_send_for_launch(route.host, true);
+	shares_begin_launch(&route, true);
 	route.must_wait = !memo_launch_known(&route.host->memo, hash_of(executable));
-	result = remote_cuGraphLaunch(&route, executable, stream);
+	result = shares_end_launch(&route, remote_cuGraphLaunch(&route, executable, stream));
 	if (!result && route.must_wait)
 		memo_launch_keep(&route.host->memo, hash_of(executable));
 	return result ?: stream_finish_launch(&route);

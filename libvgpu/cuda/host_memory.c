@@ -34,6 +34,7 @@ static uint64_t find_room(uint64_t size)
 	struct allocation in_the_way;
 	static uint64_t next;
 
+	slice.size -= MIRROR_COUNT * MIRROR_SIZE;
 	for (int laps = 0; laps < 2 && size <= slice.size;) {
 		uint64_t start = slice.start + next;
 

@@ -129,11 +129,11 @@ static CUresult send(struct route *route, struct launch *launch, uint32_t change
 
 	if (unlikely(result))
 		return result;
-	shares_send_for_launch(route->host, false);
+	shares_begin_launch(route, false);
 
 	call.effects = CALL_HOLDS | CALL_WORKS;
 	route->must_wait = !memo_launch_known(&route->host->memo, hash);
-	result = call_queue(route, &call);
+	result = shares_end_launch(route, call_queue(route, &call));
 	if (!result && route->must_wait)
 		memo_launch_keep(&route->host->memo, hash);
 	return result ?: stream_finish_launch(route);

@@ -55,6 +55,8 @@ static CUresult run(struct fill fill, CUstream stream)
 
 	if (result || !fill.width || !fill.height)
 		return result;
+	side_resolve_alias(&route, &side);
+	fill.address = side.place.address;
 	result = require(fill.width <= COPY_MAX_SIZE && !(fill.address % fill.element)) ?:
 		 require(fill.height == 1 ||
 			 (fill.pitch >= extent.width && !(fill.pitch % fill.element))) ?:
@@ -73,7 +75,7 @@ static CUresult run(struct fill fill, CUstream stream)
 	if (side.in.kind == MEMORY_MANAGED)
 		share_send_at(route.host, fill.address);
 	result = require(!is_on_device(side.in.kind) || side.in.device->host == route.host)
-			 ?: side_find_twin(&route, &side, &extent, true, 0);
+			 ?: side_find_twin(&route, &side, &extent);
 	fill.address = side.place.address;
 	result = result ?: fill_there(&route, &fill);
 	if (!result && !fill.async &&

@@ -77,15 +77,13 @@ static CUresult prepare_host(struct node *node, CUDA_HOST_NODE_PARAMS_v2 *host)
 static CUresult prepare(struct node *node)
 {
 	CUgraphNodeParams *parameters = &node->request.parameters;
-	uint64_t graph = (uintptr_t)node->request.graph ?: (uintptr_t)node->request.node;
 
 	switch (parameters->type) {
 	case CU_GRAPH_NODE_TYPE_KERNEL:
 		return prepare_kernel(node, &parameters->kernel);
 	case CU_GRAPH_NODE_TYPE_MEMCPY:
 		return choose_context(node, &parameters->memcpy.copyCtx)
-			       ?: copy_prepare_node(&node->route, &parameters->memcpy.copyParams,
-						    graph);
+			       ?: copy_prepare_node(&node->route, &parameters->memcpy.copyParams);
 	case CU_GRAPH_NODE_TYPE_MEMSET:
 		return choose_context(node, &parameters->memset.ctx)
 			       ?: share_mentioned(&node->route, &parameters->memset.dst,

@@ -1,26 +1,29 @@
 // SPDX-License-Identifier: MIT
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "address.h"
 #include "allocation.h"
+#include "api/calls.h"
 #include "call.h"
+#include "capture.h"
 #include "names.h"
 
 struct share {
 	struct twin twin;
 	uint64_t remote; /* the twin's address */
 	enum share_kind kind;
-	struct context *context;
-	uint64_t owner; /* of a variable: its module or library. Of borrowed memory: the last graph.
-			 */
-	bool written;	/* by that graph */
+	struct context *context; /* NULL for what outlives contexts */
+	uint64_t owner;		 /* of a variable: its module or library */
 	bool ending;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define for_each_share(share, host)                                                                \
 	for (struct share *share = (void *)LIST_FIRST(&(host)->shares.twins.list); share;          \
 	     (share) = (void *)LIST_NEXT(&(share)->twin, others))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void send_frame(struct twins *twins, struct frame frame, const void *payload)
 {
@@ -53,33 +56,44 @@ void shares_send(struct host *host, enum share_kind kinds)
 	if (likely(!twins->count))
 		return;
 	pthread_mutex_lock(&twins->sending);
-	for_each_share(share, host) if (share->kind & kinds && share->remote)
-		twins_send_changes(twins, &share->twin);
+	for_each_share(share, host)
+		if (share->kind & kinds && share->remote)
+			twins_send_changes(twins, &share->twin);
 	pthread_mutex_unlock(&twins->sending);
 }
 
 /* Mapped memory is left to the call itself, as for any work. */
-void shares_send_for_launch(struct host *host, bool of_graph)
+void shares_begin_launch(const struct route *route, bool of_graph)
 {
+	struct host *host = route->host;
 	struct twins *twins = &host->shares.twins;
 	unsigned int kinds = SHARE_ATTACHED | (of_graph ? SHARE_BORROWED : 0);
 
-	if (likely(!twins->count))
+	if (likely(!twins->count) || stream_is_capturing(route))
 		return;
 	pthread_mutex_lock(&twins->sending);
-	if (host->shares.synchronised)
+	if (atomic_exchange(&host->shares.synchronised, false))
 		kinds |= SHARE_MANAGED;
-	host->shares.synchronised = false;
-	for_each_share(share, host) if (share->kind & kinds && share->remote)
-		twins_send_changes(twins, &share->twin);
+	for_each_share(share, host)
+		if (share->kind & kinds && share->remote)
+			twins_send_changes(twins, &share->twin);
 	pthread_mutex_unlock(&twins->sending);
+}
+
+/* A launch that is refused leaves managed memory to the program. */
+CUresult shares_end_launch(const struct route *route, CUresult result)
+{
+	if (unlikely(result))
+		route->host->shares.synchronised = true;
+	return result;
 }
 
 void share_send_at(struct host *host, uint64_t address)
 {
 	pthread_mutex_lock(&host->shares.twins.sending);
-	for_each_share(share, host) if (share->kind != SHARE_BORROWED && holds(share, address))
-		twins_send_changes(&host->shares.twins, &share->twin);
+	for_each_share(share, host)
+		if (share->kind != SHARE_BORROWED && holds(share, address))
+			twins_send_changes(&host->shares.twins, &share->twin);
 	pthread_mutex_unlock(&host->shares.twins.sending);
 }
 
@@ -90,20 +104,23 @@ uint64_t share_twin_of(struct host *host, uint64_t address)
 	if (likely(!host->shares.twins.count))
 		return 0;
 	pthread_mutex_lock(&host->shares.twins.lock);
-	for_each_share(share, host) if (share->kind == SHARE_MAPPED && share->remote &&
-					holds(share, address)) twin =
-		share->remote + (address - start_of(share));
+	for_each_share(share, host)
+		if (share->kind == SHARE_MAPPED && share->remote && holds(share, address))
+			twin = share->remote + (address - start_of(share));
 	pthread_mutex_unlock(&host->shares.twins.lock);
 	return twin;
 }
 
-uint64_t share_original_of(struct host *host, uint64_t twin)
+uint64_t share_original_of(struct host *host, enum share_kind kinds, uint64_t twin)
 {
 	uint64_t original = 0;
 
+	if (likely(!host->shares.twins.count))
+		return 0;
 	pthread_mutex_lock(&host->shares.twins.lock);
-	for_each_share(share, host) if (share->remote && twin - share->remote < share->twin.size)
-		original = start_of(share) + (twin - share->remote);
+	for_each_share(share, host)
+		if (share->kind & kinds && share->remote && twin - share->remote < share->twin.size)
+			original = start_of(share) + (twin - share->remote);
 	pthread_mutex_unlock(&host->shares.twins.lock);
 	return original;
 }
@@ -116,12 +133,16 @@ static void erase(struct host *host, struct share *share)
 	free(share);
 }
 
-/* The share is listed before the call, since managed memory's first contents precede the reply. */
+/*
+ * The share is listed before the call, since managed memory's first contents precede the reply.
+ * For a pageable twin, the caller chooses *@remote.
+ */
 static CUresult create(struct host *host, const struct share *wanted, enum twin_place place,
 		       uint64_t *remote)
 {
 	struct share_request request = { .id = unique_id(),
-					 .address = start_of(wanted),
+					 .address = place == TWIN_PAGEABLE ? *remote
+									   : start_of(wanted),
 					 .size = wanted->twin.size,
 					 .place = place };
 	struct call call = { .number = OP_SHARE,
@@ -216,67 +237,86 @@ CUresult share_managed(const struct route *route, const struct allocation *manag
 void share_attach(struct host *host, uint64_t address, bool attached)
 {
 	pthread_mutex_lock(&host->shares.twins.sending);
-	for_each_share(share, host) if (share->kind & (SHARE_MANAGED | SHARE_ATTACHED) &&
-					holds(share, address)) share->kind =
-		attached ? SHARE_ATTACHED : SHARE_MANAGED;
+	for_each_share(share, host)
+		if (share->kind & (SHARE_MANAGED | SHARE_ATTACHED) && holds(share, address))
+			share->kind = attached ? SHARE_ATTACHED : SHARE_MANAGED;
 	host->shares.synchronised = true;
 	pthread_mutex_unlock(&host->shares.twins.sending);
 }
 
-/* Returns false if the graph would write bytes that it also has in another twin. */
-static bool find_borrowed(struct host *host, const struct share *wanted, uint64_t *twin)
+/* Gives the twin of @address in the first mirror that has all of the range, or 0. */
+static uint64_t place_in_mirror(struct shares *shares, uint64_t address, uint64_t size)
 {
-	uint64_t start = start_of(wanted), last = start + wanted->twin.size - 1;
-	struct share *found = NULL;
-	bool sound = true;
+	struct slice pinned = address_pinned_slice();
 
-	pthread_mutex_lock(&host->shares.twins.lock);
-	for_each_share(share, host)
-	{
-		bool ours = share->owner == wanted->owner;
+	for (unsigned int i = 0; i < MIRROR_COUNT && size < MIRROR_SIZE / 2; i++) {
+		uint64_t offset;
 
-		if (share->kind != SHARE_BORROWED ||
-		    !(holds(share, start) || holds(wanted, start_of(share))))
-			continue;
-		if (holds(share, start) && holds(share, last) && (ours || !found))
-			found = share;
-		else if (ours && (share->written || wanted->written))
-			sound = false;
+		if (i == shares->mirror_count)
+			shares->mirrored[shares->mirror_count++] =
+				ALIGN_DOWN(address, getpagesize()) - MIRROR_SIZE / 4;
+		offset = address - shares->mirrored[i];
+		if (offset <= MIRROR_SIZE - size)
+			return pinned.start + pinned.size - (i + 1) * MIRROR_SIZE + offset;
 	}
-	if (found) {
-		found->written =
-			wanted->written || (found->written && found->owner == wanted->owner);
-		found->owner = wanted->owner;
-		*twin = found->remote + (start - start_of(found));
-	}
-	pthread_mutex_unlock(&host->shares.twins.lock);
-	return sound;
+	return 0;
 }
 
-CUresult share_borrow(const struct route *route, uint64_t address, uint64_t size, bool written,
-		      uint64_t graph, uint64_t *twin)
+/* Gives the twin of @start if that is borrowed, and lowers *@end to where this changes. */
+static uint64_t find_borrowed(struct host *host, uint64_t start, uint64_t *end)
+{
+	uint64_t twin = 0;
+
+	pthread_mutex_lock(&host->shares.twins.lock);
+	for_each_share(share, host) {
+		if (share->kind != SHARE_BORROWED)
+			continue;
+		if (holds(share, start)) {
+			twin = share->remote + (start - start_of(share));
+			*end = MIN(*end, start_of(share) + share->twin.size);
+		} else if (start_of(share) > start) {
+			*end = MIN(*end, start_of(share));
+		}
+	}
+	pthread_mutex_unlock(&host->shares.twins.lock);
+	return twin;
+}
+
+static CUresult borrow(struct host *host, uint64_t start, uint64_t size, uint64_t twin)
 {
 	struct share share = {
-		.twin = { .memory = (char *)address, .size = size, .may_be_unmapped = true },
+		.twin = { .memory = (char *)start, .size = size, .may_be_unmapped = true },
 		.kind = SHARE_BORROWED,
-		.context = route->context,
-		.owner = graph,
-		.written = written,
 	};
+
+	return create(host, &share, TWIN_PAGEABLE, &twin);
+}
+
+/*
+ * Copies may overlap in any way, and a byte must have one twin only. So twins keep the distances
+ * of their originals, in a mirror of the addresses around them, and only the gaps are borrowed.
+ */
+CUresult share_borrow(struct host *host, uint64_t address, uint64_t size, uint64_t *twin)
+{
 	CUresult result = CUDA_SUCCESS;
+	bool fits;
 
-	if (!route->context)
-		return CUDA_ERROR_INVALID_CONTEXT;
+	pthread_mutex_lock(&host->shares.creating);
+	*twin = place_in_mirror(&host->shares, address, size);
+	fits = *twin;
+	for (uint64_t start = address, end; start < address + size && fits && !result;
+	     start = end) {
+		uint64_t wanted = *twin + (start - address), known;
 
-	*twin = 0;
-	pthread_mutex_lock(&route->host->shares.creating);
-	if (!find_borrowed(route->host, &share, twin))
-		result = UNSUPPORTED(
-			"a graph whose copies overlap in part in memory that is not pinned");
-	else if (!*twin)
-		result = create(route->host, &share, TWIN_ANYWHERE, twin);
-	pthread_mutex_unlock(&route->host->shares.creating);
-	return result;
+		end = address + size;
+		known = find_borrowed(host, start, &end);
+		if (known)
+			fits = known == wanted;
+		else
+			result = borrow(host, start, end - start, wanted);
+	}
+	pthread_mutex_unlock(&host->shares.creating);
+	return fits ? result : UNSUPPORTED("a graph that copies so much pageable memory");
 }
 
 static struct share *claim_for_ending(struct host *host, const struct share_filter *filter)
@@ -284,8 +324,7 @@ static struct share *claim_for_ending(struct host *host, const struct share_filt
 	struct share *found = NULL;
 
 	pthread_mutex_lock(&host->shares.twins.lock);
-	for_each_share(share, host)
-	{
+	for_each_share(share, host) {
 		if (share->remote && !share->ending && share->kind & filter->kinds &&
 		    (!filter->start || filter->start == start_of(share)) &&
 		    (!filter->context || filter->context == share->context) &&
@@ -314,6 +353,21 @@ static void unmap_managed(const struct share *share)
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }
 
+/* In @context, or else in all. Not the entry point, which would take the errors due to the program.
+ */
+static void await_kernels(struct host *host, const struct context *context)
+{
+	struct context *each;
+
+	/* It would invalidate a capture. The driver still waits before it frees a twin. */
+	if (host->captures)
+		return;
+	for (uint32_t cursor = 0; (each = object_next(HANDLE_CONTEXT, NULL, &cursor));)
+		if (context ? each == context : each->open && each->device->host == host)
+			call_wait(&(struct route){ .host = host, .context = each },
+				  &(struct call){ .number = CALL_cuCtxSynchronize });
+}
+
 static void end(struct host *host, struct share *share, enum share_ending ending)
 {
 	struct share ended = *share;
@@ -330,11 +384,20 @@ static void end(struct host *host, struct share *share, enum share_ending ending
 		unmap_managed(&ended);
 }
 
+static void end_on_host(struct host *host, const struct share_filter *filter,
+			enum share_ending ending)
+{
+	struct share *share = claim_for_ending(host, filter);
+
+	if (share && ending == SHARE_SETTLE)
+		await_kernels(host, share->context);
+	for (; share; share = claim_for_ending(host, filter))
+		end(host, share, ending);
+}
+
 void shares_end(struct share_filter filter, enum share_ending ending)
 {
-	struct share *share;
-
 	for (struct host *host = machine.hosts; host < machine.hosts + machine.host_count; host++)
-		while (host->shares.twins.count && (share = claim_for_ending(host, &filter)))
-			end(host, share, ending);
+		if (host->shares.twins.count)
+			end_on_host(host, &filter, ending);
 }

@@ -23,11 +23,17 @@ enum share_kind {
 	SHARE_ANY = 15,
 };
 
+/* The end of the pinned slice is for mirrors: see share_borrow(). */
+#define MIRROR_COUNT 16
+#define MIRROR_SIZE (64 * GIB)
+
 /* Those of one host. */
 struct shares {
 	struct twins twins;
 	pthread_mutex_t creating;
-	_Atomic bool synchronised; /* since the last launch */
+	_Atomic bool synchronised;	 /* since the last launch */
+	uint64_t mirrored[MIRROR_COUNT]; /* where the addresses start that each stands for */
+	unsigned int mirror_count;
 };
 
 /* Which shares to end: those that have every field that is not 0. */
@@ -48,16 +54,17 @@ CUresult share_mentioned(const struct route *route, const void *bytes, size_t si
 /* Makes managed memory that the host has allocated appear here too. */
 CUresult share_managed(const struct route *route, const struct allocation *managed, bool attached);
 void share_attach(struct host *host, uint64_t address, bool attached);
-/* For a copy in @graph, which is a graph or a capturing stream. */
-CUresult share_borrow(const struct route *route, uint64_t address, uint64_t size, bool written,
-		      uint64_t graph, uint64_t *twin);
+/* For pageable memory that a graph copies. */
+CUresult share_borrow(struct host *host, uint64_t address, uint64_t size, uint64_t *twin);
 
 /* These return 0 if there is none. The first knows only mapped memory. */
 uint64_t share_twin_of(struct host *host, uint64_t address);
-uint64_t share_original_of(struct host *host, uint64_t twin);
+uint64_t share_original_of(struct host *host, enum share_kind kinds, uint64_t twin);
 
 void shares_send(struct host *host, enum share_kind kinds);
-void shares_send_for_launch(struct host *host, bool of_graph);
+/* Around the launch of a kernel or a graph. The second returns @result. */
+void shares_begin_launch(const struct route *route, bool of_graph);
+CUresult shares_end_launch(const struct route *route, CUresult result);
 void share_send_at(struct host *host, uint64_t address);
 
 enum share_ending {

@@ -55,6 +55,15 @@ static bool map(const struct twin *twin, int protection)
 		    -1, 0) != MAP_FAILED;
 }
 
+static void drop_own_pages(const struct twin *twin)
+{
+	uint64_t first = ALIGN_UP((uintptr_t)twin->memory, getpagesize());
+	uint64_t end = ALIGN_DOWN((uintptr_t)twin->memory + twin->size, getpagesize());
+
+	if (first < end)
+		madvise((void *)first, end - first, MADV_DONTNEED);
+}
+
 static void free_twin(const struct share *share)
 {
 	if (share->place == TWIN_ANYWHERE) {
@@ -62,17 +71,37 @@ static void free_twin(const struct share *share)
 	} else if (share->place == TWIN_AT_ADDRESS) {
 		driver.cuMemHostUnregister(share->twin.memory);
 		map(&share->twin, PROT_NONE);
+	} else if (share->place == TWIN_PAGEABLE) {
+		drop_own_pages(&share->twin);
 	}
+}
+
+static bool is_in_pinned_slice(const struct twin *twin)
+{
+	uint64_t offset = (uintptr_t)twin->memory - session.pinned.start;
+
+	return offset < session.pinned.size && twin->size <= session.pinned.size - offset;
+}
+
+static CUresult make_pageable(const struct twin *twin)
+{
+	size_t offset = (uintptr_t)twin->memory % getpagesize();
+
+	if (!is_in_pinned_slice(twin))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (mprotect(twin->memory - offset, offset + twin->size, PROT_READ | PROT_WRITE))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	memset(twin->memory, 0, twin->size);
+	return CUDA_SUCCESS;
 }
 
 static CUresult make_at_address(struct share *share, uint64_t address)
 {
 	struct twin *twin = &share->twin;
-	uint64_t offset = address - session.pinned.start;
 	CUdeviceptr on_device = 0;
 	CUresult result;
 
-	if (offset >= session.pinned.size || twin->size > session.pinned.size - offset)
+	if (!is_in_pinned_slice(twin))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!map(twin, PROT_READ | PROT_WRITE))
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -120,6 +149,8 @@ static CUresult make_twin(struct share *share, uint64_t address)
 		return make_at_address(share, address);
 	case TWIN_ANYWHERE:
 		return make_anywhere(share, address);
+	case TWIN_PAGEABLE:
+		return make_pageable(&share->twin);
 	case TWIN_EXISTING:
 		/* A library's variable has no context, and lasts as long as the driver sees fit. */
 		share->twin.may_be_unmapped = !share->context;
@@ -179,13 +210,11 @@ static bool end_one(uint64_t id, const struct context *context, bool collect)
 	return true;
 }
 
-/* A caller that waits keeps its memory, and is due what kernels still write there. */
+/* A caller that waits keeps its memory, and is due what kernels wrote there. */
 CUresult serve_unshare(struct call *call)
 {
 	const uint64_t *id = call->request;
 
-	if (call->waited && call->context)
-		driver.cuCtxSynchronize();
 	return *id && end_one(*id, NULL, call->waited) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
