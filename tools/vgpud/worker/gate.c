@@ -38,6 +38,7 @@ CUresult gate_create(struct gate *gate)
 		return result;
 	gate->counts->stream = 0;
 	gate->counts->thread = 0;
+	gate->left = NULL;
 	gate->fault = CUDA_SUCCESS;
 
 	result = driver.cuMemHostGetDevicePointer_v2(&gate->counts_on_device, gate->counts, 0);
@@ -48,6 +49,8 @@ CUresult gate_create(struct gate *gate)
 
 void gate_destroy(struct gate *gate)
 {
+	if (gate->left)
+		driver.cuEventDestroy_v2(gate->left);
 	driver.cuMemFreeHost(gate->counts);
 }
 
@@ -116,8 +119,11 @@ static void enqueue(struct gate *gate, CUstream stream, uint32_t step,
 	/* No flags means "wait until at least", and "write after all earlier writes". */
 	if (operation && !use_host_functions)
 		result = operation(stream, gate->counts_on_device + count_offset, step, 0);
-	if (result == CUDA_ERROR_NOT_SUPPORTED)
+	if (result == CUDA_ERROR_NOT_SUPPORTED) {
+		if (fallback == wait_on_host)
+			use_host_functions = true;
 		result = enqueue_on_host(gate, stream, fallback, step);
+	}
 	if (result)
 		gate->fault = result;
 }
@@ -137,4 +143,28 @@ void gate_enqueue_wait(struct gate *gate, CUstream stream, uint32_t step)
 void gate_enqueue_status(struct gate *gate, CUstream stream, uint32_t step)
 {
 	enqueue(gate, stream, step, NULL, 0, report_on_host);
+}
+
+void gate_enqueue_leave(struct gate *gate, CUstream stream)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	if (!use_host_functions)
+		return;
+	if (!gate->left)
+		result = driver.cuEventCreate(&gate->left, CU_EVENT_DISABLE_TIMING);
+	result = result ?: driver.cuEventRecord(gate->left, stream);
+	if (result)
+		gate->fault = result;
+}
+
+/* A host function that waited for the other stream would keep the thread that its steps need. */
+void gate_enqueue_takeover(struct gate *gate, CUstream stream, uint32_t step)
+{
+	CUresult result =
+		gate->left ? driver.cuStreamWaitEvent(stream, gate->left, 0) : CUDA_SUCCESS;
+
+	if (result)
+		gate->fault = result;
+	gate_enqueue_wait(gate, stream, step);
 }

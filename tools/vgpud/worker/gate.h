@@ -12,6 +12,7 @@
 struct gate {
 	struct gate_counts *counts; /* pinned */
 	CUdeviceptr counts_on_device;
+	CUevent left;		/* with host functions: where the last stream left the gate */
 	_Atomic CUresult fault; /* the stream will take no more steps */
 };
 
@@ -24,6 +25,9 @@ void gate_enqueue_report(struct gate *gate, CUstream stream, uint32_t step);
 void gate_enqueue_wait(struct gate *gate, CUstream stream, uint32_t step);
 /* Like a report, but slower; a fault in the stream becomes the gate's. */
 void gate_enqueue_status(struct gate *gate, CUstream stream, uint32_t step);
+/* After a stream's steps, and before those of another, which waits for the thread's @step. */
+void gate_enqueue_leave(struct gate *gate, CUstream stream);
+void gate_enqueue_takeover(struct gate *gate, CUstream stream, uint32_t step);
 
 /* The thread's side. Returns false on a fault. */
 bool gate_await(struct gate *gate, uint32_t step);

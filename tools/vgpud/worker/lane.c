@@ -237,7 +237,7 @@ static struct job *submit(struct lane *lane, uint64_t stream_handle, CUstream st
 	pthread_mutex_unlock(&lane->lock);
 
 	if (shared)
-		gate_enqueue_wait(&lane->gate, stream, job->first);
+		gate_enqueue_takeover(&lane->gate, stream, job->first);
 	lane->last_stream = stream_handle;
 	return job;
 }
@@ -269,6 +269,7 @@ CUresult lanes_copy(struct lanes *lanes, const struct copy_request *copy, enum d
 				    .size = extent_size(&copy->extent) });
 	result = direction == UPLOAD ? enqueue_upload(lane, job->first, copy, stream)
 				     : enqueue_download(lane, job, copy, stream);
+	gate_enqueue_leave(&lane->gate, stream);
 	return result ?: lane->gate.fault;
 }
 
@@ -286,6 +287,7 @@ CUresult lanes_call_back(struct lanes *lanes, const struct callback_request *cal
 		return result;
 	}
 	enqueue_callback(lane, submit(lane, callback->stream, stream, &what), stream);
+	gate_enqueue_leave(&lane->gate, stream);
 	return lane->gate.fault;
 }
 
