@@ -12,7 +12,7 @@ $(error missing: $(MISSING). "make demo" installs that; CUDA_HOME=FOLDER names a
 endif
 endif
 
-.PHONY: demo test test-clients lint gpu-kit
+.PHONY: demo test test-differential test-clients lint gpu-kit
 
 demo:
 	@$(SETUP) demo
@@ -24,6 +24,12 @@ test:
 	@$(SETUP) test
 	@$(MAKE) $(IN_PARALLEL) all test-programs gpu-kit
 	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(VENV)/pytest $(PYTEST_FLAGS)
+
+test-differential:
+	@$(SETUP) test
+	@$(MAKE) $(IN_PARALLEL) all $(CONFORMANCE)
+	VGPU_BUILD='$(B)' VGPU_TEST_ROUNDS='$(or $(SEEDS),200)' $(VENV)/pytest \
+		tests/test_differential.py $(PYTEST_FLAGS)
 
 test-clients:
 	@$(SETUP) clients

@@ -20,6 +20,12 @@ $(CONFORMANCE_FILES)/plugin.so: tests/apps/conformance/plugin.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_WARNINGS) -shared -Xcompiler -fPIC -o $@ $<
 
+$(CONFORMANCE_OBJ)/graph_kernels.fatbin: \
+		$(addprefix tests/apps/conformance/,graph_kernels.cu graph_kernels.h)
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_WARNINGS) -fatbin -arch=compute_75 -o $@ $<
+
+$(CONFORMANCE_OBJ)/images.o: $(CONFORMANCE_OBJ)/graph_kernels.fatbin
 $(CONFORMANCE_OBJ)/images.o: $(patsubst %,$(CONFORMANCE_OBJ)/kernels-%.fatbin,none size speed)
 $(CONFORMANCE_OBJ)/images.o: VGPU_CFLAGS += -Wa,-I$(CONFORMANCE_OBJ)
 

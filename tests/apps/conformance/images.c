@@ -13,3 +13,4 @@ EMBED(image_ptx, "kernels.ptx");
 EMBED(image_plain, "kernels-none.fatbin");
 EMBED(image_zstd, "kernels-size.fatbin");
 EMBED(image_lz4, "kernels-speed.fatbin");
+EMBED(image_graph_kernels, "graph_kernels.fatbin");
