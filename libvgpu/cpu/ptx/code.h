@@ -121,7 +121,7 @@ struct ptx_symbol {
 	enum ptx_space space;
 	bool defined;
 	bool weak;
-	bool managed;
+	enum ptx_variable_kind kind;
 	bool floating; /* shared, and placed for each kernel that reaches it */
 	bool address_taken;
 	u32 first_use; /* a line, or 0 */

@@ -29,7 +29,14 @@ struct fragment {
 	bool opaque; /* wmma, whose layout is ours to choose */
 };
 
+struct shape {
+	u32 m;
+	u32 n;
+	u32 k;
+};
+
 struct product {
+	struct shape shape;
 	struct fragment fragments[4];
 	bool saturates;
 	bool xors;
@@ -44,7 +51,7 @@ union tile {
 union numbers {
 	float floats[MAX_TILE_ELEMENTS];
 	double doubles[MAX_TILE_ELEMENTS / 2];
-	s32 integers[MAX_TILE_ELEMENTS];
+	u32 integers[MAX_TILE_ELEMENTS];
 };
 
 /* A cell is what one register of one lane holds. */
@@ -101,8 +108,10 @@ static void move_cells(struct ptx_warp *warp, const u32 *operands, const struct 
 			move_documented(array, i, fragment, tile, to_tile);
 		else if (fragment->sum && fragment->type == PTX_F16)
 			move_half_sums(array, part, to_tile);
+		else if (width == sizeof(u64))
+			memcpy(to, from, PTX_LANES * sizeof(u64));
 		else
-			memcpy(to, from, PTX_LANES * width);
+			memcpy(to, from, PTX_LANES * sizeof(u32));
 	}
 }
 
@@ -123,70 +132,76 @@ static PTX_VECTOR void unpack(const union tile *tile, enum ptx_type type, u32 co
 			numbers->floats[i] = ptx_bit_cast(float, tile->words[i] & ~0x1fffU);
 	} else if (bits == 8) {
 		for (u32 i = 0; i < count; i++)
-			numbers->integers[i] = (s32)((tile->bytes[i] ^ sign) - sign);
+			numbers->integers[i] = (tile->bytes[i] ^ sign) - sign;
 	} else if (bits < 8) {
 		for (u32 i = 0; i < count; i++) {
 			u32 field =
 				tile->bytes[i * bits / 8] >> (i * bits % 8) & ((1U << bits) - 1);
 
-			numbers->integers[i] = (s32)((field ^ sign) - sign);
+			numbers->integers[i] = (field ^ sign) - sign;
 		}
 	} else {
 		memcpy(numbers, tile, count * bits / 8);
 	}
 }
 
-static PTX_VECTOR void multiply_floats(const float *a, const float *b, float *restrict sums,
-				       size_t m, size_t n, size_t k)
-{
-	float by_rows[2 * MAX_TILE_WORDS];
-
-	for (size_t column = 0; column < n; column++)
-		for (size_t i = 0; i < k; i++)
-			by_rows[i * n + column] = b[column * k + i];
-	/* Four rows at a time, so that the additions do not wait for each other. */
-	for (size_t row = 0; row < m; row += 4) {
-		for (size_t column = 0; column < n; column += 8) {
-			typedef float eight
-				__attribute__((vector_size(8 * sizeof(float)), aligned(4)));
-			eight dots[4] = { 0 };
-
-			for (size_t i = 0; i < k; i++)
-				PTX_UNROLL
-			for (size_t j = 0; j < 4; j++)
-				dots[j] += a[(row + j) * k + i] *
-					   *(const eight *)&by_rows[i * n + column];
-			PTX_UNROLL
-			for (size_t j = 0; j < 4; j++)
-				*(eight *)&sums[(row + j) * n + column] += dots[j];
-		}
+/*
+ * Adds A times B to @sums. With B by rows, each step is one vector; and four rows go at a time, so
+ * that the additions do not wait for each other.
+ */
+#define MULTIPLY(name, target, type, step)                                                         \
+	static target void name(const type *a, const type *b, typeof(type) *sums,                  \
+				struct shape shape)                                                \
+	{                                                                                          \
+		typedef type vector __attribute__((vector_size(32), aligned(sizeof(type))));       \
+		const size_t n = shape.n, k = shape.k, per_vector = sizeof(vector) / sizeof(type); \
+		type by_rows[MAX_TILE_ELEMENTS];                                                   \
+                                                                                                   \
+		for (size_t column = 0; column < n; column += 4)                                   \
+			for (size_t i = 0; i < k; i++)                                             \
+				FOUR(j) by_rows[i * n + column + j] = b[(column + j) * k + i];     \
+		for (size_t row = 0; row < shape.m; row += 4) {                                    \
+			for (size_t column = 0; column < n; column += per_vector) {                \
+				vector dots[4];                                                    \
+                                                                                                   \
+				FOUR(j) dots[j] = *(vector *)&sums[(row + j) * n + column];        \
+				for (size_t i = 0; i < k; i++)                                     \
+					FOUR(j)                                                    \
+				dots[j] = step(a[(row + j) * k + i],                               \
+					       *(vector *)&by_rows[i * n + column], dots[j]);      \
+				FOUR(j) * (vector *)&sums[(row + j) * n + column] = dots[j];       \
+			}                                                                          \
+		}                                                                                  \
 	}
-}
 
-static PTX_VECTOR_FMA void multiply_doubles(const double *a, const double *b, double *sums,
-					    size_t m, size_t n, size_t k)
+#define FOUR(j) PTX_UNROLL for (size_t j = 0; (j) < 4; (j)++)
+/* Products of the narrow formats are exact in a float, so only doubles need fusing. */
+#define PRODUCT(x, y, sum) ((x) * (y) + (sum))
+#define DIFFERENCE(x, y, sum) (((x) ^ (y)) + (sum))
+#define FUSED(x, y, sum)                                                                           \
+	((vector){ fma(x, (y)[0], (sum)[0]), fma(x, (y)[1], (sum)[1]), fma(x, (y)[2], (sum)[2]),   \
+		   fma(x, (y)[3], (sum)[3]) })
+
+MULTIPLY(multiply_floats, PTX_VECTOR, float, PRODUCT)
+MULTIPLY(multiply_doubles, PTX_VECTOR_FMA, double, FUSED)
+MULTIPLY(multiply_words, PTX_VECTOR, u32, PRODUCT)
+MULTIPLY(count_differences, PTX_VECTOR, u32, DIFFERENCE)
+
+static void multiply_integers(const struct product *product, const u32 *a, const u32 *b, u32 *sums)
 {
-	for (size_t row = 0; row < m; row++)
-		for (size_t column = 0; column < n; column++, sums++)
-			for (size_t i = 0; i < k; i++)
-				*sums = fma(a[row * k + i], b[column * k + i], *sums);
-}
+	size_t count = product->shape.m * product->shape.n;
+	s32 before[MAX_TILE_WORDS];
 
-static PTX_VECTOR void multiply_integers(const struct product *product, const s32 *a, const s32 *b,
-					 s32 *sums, size_t m, size_t n, size_t k)
-{
-	for (size_t row = 0; row < m; row++) {
-		for (size_t column = 0; column < n; column++, sums++) {
-			const s32 *x = a + row * k, *y = b + column * k;
-			s32 dot = 0;
-			s64 sum;
+	memcpy(before, sums, count * sizeof(*sums));
+	if (product->xors)
+		count_differences(a, b, sums, product->shape);
+	else
+		multiply_words(a, b, sums, product->shape);
+	/* What was added is small, so it can be told from a sum that wrapped. */
+	for (size_t i = 0; product->saturates && i < count; i++) {
+		s64 sum = (s64)before[i] + (s32)(sums[i] - before[i]);
 
-			for (size_t i = 0; i < k; i++)
-				dot += product->xors ? x[i] ^ y[i] : x[i] * y[i];
-			sum = (s64)*sums + dot;
-			*sums = (s32)(product->saturates ? MIN(MAX(sum, INT32_MIN), INT32_MAX)
-							 : sum);
-		}
+		sums[i] = MIN(MAX(sum, INT32_MIN), INT32_MAX);
 	}
 }
 
@@ -202,7 +217,7 @@ static bool multiply(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 	const struct product *product = insn->data;
 	const struct fragment *result = &product->fragments[D];
 	const u32 *operands = insn->operands + insn->result_count;
-	u32 m = result->rows, n = result->columns, k = product->fragments[A].columns;
+	u32 count = result->rows * result->columns;
 	union numbers in[3];
 	union tile tile;
 
@@ -215,17 +230,17 @@ static bool multiply(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mas
 		operands += fragment->registers;
 	}
 	if (result->type == PTX_F64)
-		multiply_doubles(in[A].doubles, in[B].doubles, in[C].doubles, m, n, k);
+		multiply_doubles(in[A].doubles, in[B].doubles, in[C].doubles, product->shape);
 	else if (result->type == PTX_S32)
-		multiply_integers(product, in[A].integers, in[B].integers, in[C].integers, m, n, k);
+		multiply_integers(product, in[A].integers, in[B].integers, in[C].integers);
 	else
-		multiply_floats(in[A].floats, in[B].floats, in[C].floats, m, n, k);
+		multiply_floats(in[A].floats, in[B].floats, in[C].floats, product->shape);
 
 	if (result->type == PTX_F16)
-		for (u32 i = 0; i < m * n; i++)
+		for (u32 i = 0; i < count; i++)
 			((u16 *)&tile)[i] = ptx_half_bits(in[C].floats[i], false, PTX_NEAREST);
 	else
-		memcpy(&tile, &in[C], m * n * ptx_type_bytes(result->type));
+		memcpy(&tile, &in[C], count * ptx_type_bytes(result->type));
 	move_cells(warp, insn->operands, result, &tile, false);
 	return false;
 }
@@ -324,12 +339,6 @@ static bool transpose(struct ptx_warp *warp, const struct ptx_insn *insn, u32 ma
 	 PTX_TYPE(S8) | PTX_TYPE(U4) | PTX_TYPE(S4) | PTX_TYPE(B1))
 #define SUMS (PTX_TYPE(F16) | PTX_TYPE(F32) | PTX_TYPE(F64) | PTX_TYPE(S32))
 
-struct shape {
-	u32 m;
-	u32 n;
-	u32 k;
-};
-
 static struct shape take_shape(struct ptx_statement *statement)
 {
 	static const struct shape shapes[] = {
@@ -408,6 +417,7 @@ static void decode_mma(struct ptx_statement *statement)
 	take_types(statement, opaque, types);
 	ptx_ignore(statement, opaque ? "row col rn popc and" : "rn popc and");
 	product->saturates = types[D] == PTX_S32 && ptx_has(statement, "satfinite");
+	product->shape = shape;
 	product->xors = ptx_has(statement, "xor");
 	ptx_need_operands(statement, 4, 4);
 	for (unsigned int i = 0; i < 4; i++) {

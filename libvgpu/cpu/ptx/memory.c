@@ -169,16 +169,21 @@ static bool load_param(struct ptx_warp *warp, const struct ptx_insn *insn, u32 m
 static bool load_partly(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask)
 {
 	const u32 *sizes = ptx_operand(warp, insn, insn->result_count + 1);
-	size_t whole = insn->result_count * sizeof(u32);
+	u32 whole = insn->result_count * sizeof(u32), partial = 0;
 
-	for_each_lane(lane, mask) {
+	for_all_lanes(lane)
+		partial |= -(u32)(sizes[lane] < whole) & ptx_lane_bit[lane];
+	if (mask & ~partial)
+		load32(warp, insn, mask & ~partial);
+
+	for_each_lane(lane, (mask & partial)) {
 		u64 address = ptx_lane_address(warp, insn, lane);
-		size_t size = MIN(sizes[lane], whole);
+		size_t size = sizes[lane];
 		u32 words[4] = { 0 };
 
 		if (size && address & (whole - 1))
 			ptx_fault(warp, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
-				  "misaligned %zu-byte copy from address %#lx", whole, address);
+				  "misaligned %u-byte copy from address %#lx", whole, address);
 		if (size)
 			memcpy(words, ptx_locate(warp, lane, insn->space, address, size, false),
 			       size);

@@ -100,7 +100,7 @@ static void list_variables(struct ptx_code *code)
 		variables[i].name = symbol->name;
 		variables[i].size = MAX(symbol->size, 1);
 		variables[i].align = symbol->align;
-		variables[i].kind = symbol->managed ? PTX_VARIABLE_MANAGED : PTX_VARIABLE_GLOBAL;
+		variables[i].kind = symbol->kind;
 		if (symbol->space == PTX_CONST) {
 			variables[i].kind = PTX_VARIABLE_CONST;
 			code->program.const_bytes += symbol->size;

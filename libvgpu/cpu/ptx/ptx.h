@@ -63,6 +63,8 @@ enum ptx_variable_kind {
 	PTX_VARIABLE_GLOBAL,
 	PTX_VARIABLE_CONST,
 	PTX_VARIABLE_MANAGED,
+	PTX_VARIABLE_TEXTURE_REFERENCE, /* may be declared, but not used */
+	PTX_VARIABLE_SURFACE_REFERENCE,
 };
 
 struct ptx_variable {

@@ -138,6 +138,9 @@ u32 ptx_new_register(struct ptx_parser *parser, unsigned int width)
 
 void ptx_use(struct ptx_parser *parser, struct ptx_symbol *symbol)
 {
+	if (symbol->kind >= PTX_VARIABLE_TEXTURE_REFERENCE)
+		ptx_reject(parser, "%s is a reference, but only texture and surface objects work",
+			   symbol->name);
 	if (!symbol->first_use)
 		symbol->first_use = parser->line;
 	if (parser->function && (symbol->floating || symbol->space == PTX_CODE))

@@ -11,7 +11,7 @@ struct declaration {
 	enum ptx_type type;
 	u32 element_bytes;
 	u32 align;
-	bool managed;
+	enum ptx_variable_kind kind;
 	struct ptx_token name;
 	u64 size; /* 0 for [] */
 };
@@ -41,7 +41,13 @@ static void parse_qualifiers(struct ptx_parser *parser, struct declaration *decl
 			ptx_expect(parser, "(");
 			ptx_expect(parser, ".managed");
 			ptx_expect(parser, ")");
-			decl->managed = true;
+			decl->kind = PTX_VARIABLE_MANAGED;
+		} else if (decl->space == PTX_GLOBAL && ptx_accept(parser, ".texref")) {
+			decl->kind = PTX_VARIABLE_TEXTURE_REFERENCE;
+			decl->type = PTX_B64;
+		} else if (decl->space == PTX_GLOBAL && ptx_accept(parser, ".surfref")) {
+			decl->kind = PTX_VARIABLE_SURFACE_REFERENCE;
+			decl->type = PTX_B64;
 		} else if (ptx_find_word(&parser->token, "ptr global const shared local") >= 0) {
 			pointer = true;
 			ptx_next(parser);
@@ -233,7 +239,7 @@ static void declare_global(struct ptx_parser *parser, const struct declaration *
 		symbol = &discarded;
 	symbol->size = decl->size;
 	symbol->align = decl->align;
-	symbol->managed = decl->managed;
+	symbol->kind = decl->kind;
 	symbol->initial.count = symbol->relocations.count = 0;
 	if (ptx_accept(parser, "="))
 		parse_initial_value(parser, symbol, decl->type);

@@ -118,3 +118,25 @@ CASE(mma_and_ldmatrix)
 		EXPECT(d[at] == sum);
 	}
 }
+
+/* One register of each factor in every lane: all rows and all columns are alike. */
+#define UNIFORM_MMA(kind, a, b, c)                                                                 \
+	[] __device__(int) {                                                                       \
+		int d[2];                                                                          \
+                                                                                                   \
+		asm("mma.sync.aligned." kind " {%0, %1}, {%2}, {%3}, {%4, %4};"                    \
+		    : "=r"(d[0]), "=r"(d[1])                                                       \
+		    : "r"(a), "r"(b), "r"(c));                                                     \
+		return d[1];                                                                       \
+	}
+
+CASE(mma_on_small_integers)
+{
+	auto nibbles = UNIFORM_MMA("m8n8k32.row.col.s32.s4.u4.s32", 0xf2, 0x93, 100);
+	auto bits = UNIFORM_MMA("m8n8k128.row.col.s32.b1.b1.s32.xor.popc", 0xff, 0x1f0, 1);
+	auto bytes = UNIFORM_MMA("m8n8k16.row.col.satfinite.s32.u8.u8.s32", 200, 200, INT_MAX - 9);
+
+	EXPECT(on_device<int>(1, 32, nibbles)[31] == 100 + 4 * (2 * 3 - 9));
+	EXPECT(on_device<int>(1, 32, bits)[31] == 1 + 4 * 5);
+	EXPECT(on_device<int>(1, 32, bytes)[31] == INT_MAX);
+}
