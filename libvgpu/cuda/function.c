@@ -103,7 +103,7 @@ CUresult cuKernelGetParamInfo(CUkernel handle, size_t index, size_t *offset, siz
 	return cuFuncGetParamInfo((CUfunction)handle, index, offset, size);
 }
 
-static CUresult note_change(const void *handle)
+static void note_change(const void *handle)
 {
 	struct signature *signature;
 
@@ -111,7 +111,39 @@ static CUresult note_change(const void *handle)
 	if (!find_signature(handle, &signature))
 		signature->changes++;
 	pthread_rwlock_unlock(&signatures_in_use);
-	return CUDA_SUCCESS;
+}
+
+/*
+ * Libraries set an attribute again before every launch. That changes nothing, and must neither take
+ * a round trip nor outdate the cached answers. @device is 0 for a function.
+ */
+static CUresult set_attribute(const struct route *route, void *handle, CUdevice device,
+			      CUfunction_attribute attribute, int value)
+{
+	static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
+	struct function *function = function_find(handle);
+	uint64_t place = (route->host->index + 1) << 16 | device << 8 | (uint8_t)attribute;
+	uint64_t setting = place << 32 | (uint32_t)value;
+	_Atomic uint64_t *known;
+	CUresult result;
+
+	if (!function)
+		return CUDA_ERROR_INVALID_HANDLE;
+	known = &function->settings[(unsigned int)attribute % ARRAY_SIZE(function->settings)];
+	if (*known == setting && attribute == (uint8_t)attribute)
+		return CUDA_SUCCESS;
+
+	pthread_mutex_lock(&changing);
+	*known = 0;
+	result = function->library
+			 ? remote_cuKernelSetAttribute(route, attribute, value, handle, device)
+			 : remote_cuFuncSetAttribute(route, handle, attribute, value);
+	if (!result) {
+		note_change(handle);
+		*known = setting;
+	}
+	pthread_mutex_unlock(&changing);
+	return result;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
@@ -120,8 +152,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 	return route_current(&route) ?:
 	       route_function(&route, &function) ?:
-	       remote_cuFuncSetAttribute(&route, function, attribute, value) ?:
-	       note_change(function);
+	       set_attribute(&route, function, 0, attribute, value);
 }
 
 CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel,
@@ -131,8 +162,7 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
 
 	return route_device(&route, &device) ?:
 	       route_kernel(&route, &kernel) ?:
-	       remote_cuKernelSetAttribute(&route, attribute, value, kernel, device) ?:
-	       note_change(kernel);
+	       set_attribute(&route, kernel, device, attribute, value);
 }
 
 /* The callback is here, so the search is too: the largest block that fills a multiprocessor best.

@@ -51,6 +51,7 @@ struct function {
 	struct library *library;
 	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
 	struct old_launch *old_launch;
+	_Atomic uint64_t settings[4]; /* some that are known to be in force: see function.c */
 };
 
 /* Held for every change to these objects. A launch only looks, and does not take it. */

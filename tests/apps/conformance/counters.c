@@ -78,6 +78,39 @@ CASE(counters, steady_loop, VGPU_ONLY)
 	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 1);
 }
 
+/* As cuDNN and PyTorch do before each launch. */
+static void set_and_launch(CUdeviceptr word, CUevent event, int shared_size)
+{
+	const CUfunction_attribute limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+	int value;
+
+	OK(cuFuncSetAttribute(gpu.mix, limit, shared_size));
+	OK(cuFuncSetAttribute(gpu.mix, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100));
+	OK(cuFuncGetAttribute(&value, limit, gpu.mix));
+	EXPECT_EQ(value, shared_size);
+	make_local_calls(word, event);
+}
+
+CASE(counters, repeated_settings, VGPU_ONLY)
+{
+	struct usage start;
+	CUdeviceptr word;
+	CUevent event;
+
+	open_device(0);
+	word = new_word(0);
+	event = new_event(0);
+	for (int i = 0; i < 3; i++)
+		set_and_launch(word, event, i % 2 ? 2048 : 1024);
+	OK(cuCtxSynchronize());
+
+	start = usage_since(NULL);
+	for (int i = 0; i < 100; i++)
+		set_and_launch(word, event, 1024);
+	OK(cuCtxSynchronize());
+	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 1);
+}
+
 /* A socket carries every byte once. Over RDMA, the client's CPU copies under 1% of them. */
 static void expect_carried_once(const char *direction, const struct usage *start)
 {
