@@ -8,7 +8,7 @@
 #define MAX_ACCESS_BYTES 32
 
 /* Volatile, so that each element is one access, whatever other threads do. */
-#define ELEMENT(type, lane) ((volatile type *)host[lane])[i]
+#define ELEMENT(type, lane) (((volatile typeof(type) *)host[lane])[i])
 
 /* A whole warp gets a straight run. */
 #define COPY_LANES(to, from)                                                                       \
