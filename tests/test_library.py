@@ -29,7 +29,7 @@ def test_exports_only_the_driver_api():
 @pytest.mark.parametrize("options", [[], ["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]])
 def test_exports_all_that_the_header_declares(options):
     header = output(run("cc", "-E", "-P", *options, TOOLKIT / "include/cuda.h"))
-    declared = set(re.findall(r"\bCUresult\s+(cu\w+)\s*\(", header))
+    declared = set(re.findall(r"(?<!inline )\bCUresult\s+(cu\w+)\s*\(", header))
     assert len(declared) > 400
     assert declared - symbols(LIBCUDA, "--defined-only") == set()
 
