@@ -259,10 +259,11 @@ def as_user(command: Sequence[Word]) -> str:
     return shlex.join([*drop, "env", "-i", f"PATH={PATH}", "HOME=/tmp", *map(str, command)])
 
 
-def build(*targets: Word) -> None:
-    """Brings make targets up to date, with make's output on standard error."""
-    folder = os.environ.get("VGPU_BUILD", "build")
-    names = [str(target).replace(str(BUILD), folder, 1) for target in targets]
-    command = ["make", "--silent", "--no-print-directory", "-C", str(ROOT), f"B={folder}", *names]
+def build(series: str) -> None:
+    """Brings vgpu and that kernel's module up to date, with make's output on standard error."""
+    # Make's dependency files hold only if the folder is always spelt in the same way.
+    folder = BUILD.relative_to(ROOT) if BUILD.is_relative_to(ROOT) else BUILD
+    command = ["make", "--silent", "--no-print-directory", "-C", str(ROOT), f"B={folder}"]
+    command += ["all", f"{folder}/vm/{series}/vgpu.ko"]
     if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
         raise RigError("the build failed; 'make demo' installs what it needs")
