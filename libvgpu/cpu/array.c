@@ -4,12 +4,16 @@
 
 #define KNOWN_FLAGS                                                                                \
 	(CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_CUBEMAP |                 \
-	 CUDA_ARRAY3D_TEXTURE_GATHER)
+	 CUDA_ARRAY3D_TEXTURE_GATHER | CUDA_ARRAY3D_DEFERRED_MAPPING)
 #define CUBE_FACES 6
 
 static void close_array(void *object)
 {
-	cpu_close(((struct cpu_array *)object)->memory);
+	struct cpu_array *array = object;
+
+	cpu_close(array->memory);
+	cpu_close(array->planes[0]);
+	cpu_close(array->planes[1]);
 }
 
 static void close_mipmap(void *object)
@@ -97,6 +101,34 @@ static CUresult create_array(struct cpu_array **result, const CUDA_ARRAY3D_DESCR
 	return CUDA_SUCCESS;
 }
 
+static CUresult create_nv12(struct cpu_array **result, const CUDA_ARRAY3D_DESCRIPTOR *shape)
+{
+	struct cpu_array *array = cpu_create(&cpu_array_class, sizeof(*array), cpu_thread.context);
+
+	if (shape->NumChannels != 3 || !shape->Height || (shape->Width | shape->Height) % 2 ||
+	    shape->Depth || shape->Flags & ~CUDA_ARRAY3D_SURFACE_LDST)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (unsigned int i = 0; i < ARRAY_SIZE(array->planes); i++) {
+		CUDA_ARRAY3D_DESCRIPTOR plane = { .Width = shape->Width >> i,
+						  .Height = shape->Height >> i,
+						  .Format = CU_AD_FORMAT_UNSIGNED_INT8,
+						  .NumChannels = i + 1,
+						  .Flags = shape->Flags };
+		CUresult failed = create_array(&array->planes[i], &plane);
+
+		if (failed) {
+			close_array(array);
+			return failed;
+		}
+		array->planes[i]->is_part = true;
+		cpu_use(array, array->planes[i]);
+	}
+	array->descriptor = *shape;
+	cpu_publish(array);
+	*result = array;
+	return CUDA_SUCCESS;
+}
+
 CALL(cuArray3DCreate_v2, NEEDS_CONTEXT | NEEDS_NO_CAPTURE, CUarray *handle,
      const CUDA_ARRAY3D_DESCRIPTOR *shape)
 {
@@ -104,7 +136,7 @@ CALL(cuArray3DCreate_v2, NEEDS_CONTEXT | NEEDS_NO_CAPTURE, CUarray *handle,
 
 	if (!handle || !shape)
 		return CUDA_ERROR_INVALID_VALUE;
-	TRY(create_array(&array, shape));
+	TRY((shape->Format == CU_AD_FORMAT_NV12 ? create_nv12 : create_array)(&array, shape));
 	*handle = array->object.handle;
 	return CUDA_SUCCESS;
 }
@@ -140,13 +172,24 @@ CALL(cuArrayGetDescriptor_v2, NEEDS_INIT, CUDA_ARRAY_DESCRIPTOR *shape, CUarray 
 	return CUDA_SUCCESS;
 }
 
+CALL(cuArrayGetPlane, NEEDS_INIT, CUarray *plane, CUarray handle, unsigned int index)
+{
+	const struct cpu_array *array = cpu_lookup(&cpu_array_class, handle);
+
+	if (!array)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (index >= ARRAY_SIZE(array->planes) || !array->planes[index])
+		return CUDA_ERROR_INVALID_VALUE;
+	return ANSWER(plane, array->planes[index]->object.handle);
+}
+
 CALL(cuArrayDestroy, NEEDS_NO_CAPTURE, CUarray handle)
 {
 	struct cpu_array *array = cpu_lookup(&cpu_array_class, handle);
 
 	if (!array)
 		return CUDA_ERROR_INVALID_HANDLE;
-	return array->is_level ? CUDA_ERROR_INVALID_VALUE : cpu_finish_and_close(array);
+	return array->is_part ? CUDA_ERROR_INVALID_VALUE : cpu_finish_and_close(array);
 }
 
 /* Returns false if the level is already the smallest. */
@@ -183,7 +226,7 @@ CALL(cuMipmappedArrayCreate, NEEDS_CONTEXT | NEEDS_NO_CAPTURE, CUmipmappedArray 
 			close_mipmap(mipmap);
 			return result;
 		}
-		level->is_level = true;
+		level->is_part = true;
 		cpu_use(mipmap, level);
 	} while (mipmap->uses.count < MIN(count, PTX_MAX_TEXTURE_LEVELS) && halve(&shape));
 	*handle = cpu_publish(mipmap);

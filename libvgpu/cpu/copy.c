@@ -54,7 +54,7 @@ static CUresult resolve_array(struct side *side, const struct operand *operand,
 
 	if (!array)
 		return CUDA_ERROR_INVALID_HANDLE;
-	if (!fits(operand->x, copy->WidthInBytes, array->layout.pitch) ||
+	if (!array->memory || !fits(operand->x, copy->WidthInBytes, array->layout.pitch) ||
 	    !fits(operand->y, copy->Height, array->layout.height) ||
 	    !fits(operand->z, copy->Depth, array->layout.depth) ||
 	    operand->x % array->element_size || copy->WidthInBytes % array->element_size)

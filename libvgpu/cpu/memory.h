@@ -108,6 +108,8 @@ struct cpu_mapping {
 };
 
 struct cpu_mapping *cpu_mapping_find(const struct cpu_memory *reservation, uint64_t address);
+/* The pages at @offset of physical memory that was made for arrays, or NULL. */
+char *cpu_tile_pool_pages(CUmemGenericAllocationHandle handle, uint64_t offset, size_t size);
 /* Whether the whole range is mapped, and open to some device. */
 bool cpu_mappings_cover(const struct cpu_memory *reservation, uint64_t address, size_t size);
 
@@ -142,7 +144,8 @@ struct cpu_array {
 	struct cpu_memory *memory;
 	size_t element_size;
 	struct ptx_texture_level layout;
-	bool is_level; /* of a mipmapped array, which owns it */
+	bool is_part;		     /* a level or a plane, which ends with its whole */
+	struct cpu_array *planes[2]; /* of NV12, which has no memory of its own */
 };
 
 /* A mipmapped array is a bare object, whose uses are its levels. */
@@ -150,6 +153,7 @@ extern const struct cpu_class cpu_array_class, cpu_mipmap_class;
 
 /* 0 for a format or channel count that the device lacks. */
 size_t cpu_element_size(CUarray_format format, unsigned int channels);
+struct cpu_object *cpu_reference_create(enum ptx_variable_kind kind, struct cpu_context *context);
 const struct ptx_texture *cpu_texture_find(const struct cpu_context *context, uint64_t handle);
 const struct ptx_texture *cpu_surface_find(const struct cpu_context *context, uint64_t handle);
 

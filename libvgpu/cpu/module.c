@@ -10,6 +10,8 @@ static void close_module(void *object)
 		cpu_close(module->functions[i]);
 		module->functions[i] = NULL;
 	}
+	for (size_t i = 0; i < module->image->program->variable_count; i++)
+		cpu_close(module->references[i]);
 	if (module->library)
 		cpu_list_remove(&module->library->modules, module);
 }
@@ -26,6 +28,7 @@ static void free_module(void *object)
 		ptx_instance_destroy(module->instance);
 	free(module->variables);
 	free(module->functions);
+	free(module->references);
 }
 
 static const struct cpu_class module_class = { .close = close_module, .free = free_module };
@@ -65,6 +68,7 @@ CUresult cpu_module_create(struct cpu_module **result, struct cpu_context *conte
 	module->library = library;
 	module->variables = cpu_alloc(program->variable_count, sizeof(void *));
 	module->functions = cpu_alloc(program->kernel_count, sizeof(void *));
+	module->references = cpu_alloc(program->variable_count, sizeof(void *));
 	cpu_use(module, image);
 	cpu_use(module, library);
 	for (size_t i = 0; i < program->variable_count; i++) {
@@ -229,21 +233,38 @@ CALL(cuModuleGetGlobal_v2, NEEDS_INIT, CUdeviceptr *address, size_t *size, CUmod
 	return cpu_module_global(module, name, address, size);
 }
 
-/* A module that declares a texture or surface reference does not load, so none has one. */
-static CUresult find_reference(CUmodule handle, const char *name)
+static CUresult find_reference(struct cpu_object **reference, CUmodule handle, const char *name,
+			       enum ptx_variable_kind kind)
 {
 	struct cpu_module *module;
+	long index;
 
 	TRY(get_module(&module, handle));
-	return name ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_VALUE;
+	if (!name)
+		return CUDA_ERROR_INVALID_VALUE;
+	index = cpu_image_variable(module->image, name);
+	if (index < 0 || module->image->program->variables[index].kind != kind)
+		return CUDA_ERROR_NOT_FOUND;
+	if (!module->references[index]) {
+		module->references[index] = cpu_reference_create(kind, module->object.context);
+		cpu_use(module, module->references[index]);
+	}
+	*reference = module->references[index];
+	return CUDA_SUCCESS;
 }
 
-CALL(cuModuleGetTexRef, NEEDS_INIT, CUtexref *reference, CUmodule handle, const char *name)
+CALL(cuModuleGetTexRef, NEEDS_INIT, CUtexref *found, CUmodule handle, const char *name)
 {
-	return find_reference(handle, name);
+	struct cpu_object *reference;
+
+	TRY(find_reference(&reference, handle, name, PTX_VARIABLE_TEXTURE_REFERENCE));
+	return ANSWER(found, reference->handle);
 }
 
-CALL(cuModuleGetSurfRef, NEEDS_INIT, CUsurfref *reference, CUmodule handle, const char *name)
+CALL(cuModuleGetSurfRef, NEEDS_INIT, CUsurfref *found, CUmodule handle, const char *name)
 {
-	return find_reference(handle, name);
+	struct cpu_object *reference;
+
+	TRY(find_reference(&reference, handle, name, PTX_VARIABLE_SURFACE_REFERENCE));
+	return ANSWER(found, reference->handle);
 }

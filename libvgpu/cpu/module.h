@@ -67,6 +67,7 @@ struct cpu_module {
 	struct ptx_instance *instance;
 	struct cpu_memory **variables;
 	struct cpu_function **functions; /* each made when first asked for */
+	struct cpu_object **references;	 /* likewise, by variable */
 };
 
 struct cpu_function {

@@ -42,6 +42,8 @@ static CUresult add_array(struct texture *texture, const struct cpu_array *array
 {
 	if (!array)
 		return CUDA_ERROR_INVALID_HANDLE;
+	if (!array->memory)
+		return CUDA_ERROR_NOT_SUPPORTED;
 	texture->image.format = array->descriptor.Format;
 	texture->image.channels = array->descriptor.NumChannels;
 	texture->image.levels[texture->image.level_count++] = array->layout;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Texture references keep their settings, but no kernel can name one: CUDA 12 removed that. */
+/* References keep their settings, but no kernel can use one: CUDA 12 removed that. */
 #include "cpu/memory.h"
 
 struct reference {
@@ -14,7 +14,7 @@ struct reference {
 	} bound;
 };
 
-static const struct cpu_class reference_class;
+static const struct cpu_class reference_class, surface_reference_class;
 
 static CUresult get(struct reference **reference, CUtexref handle, bool arguments_are_valid)
 {
@@ -30,14 +30,24 @@ static void bind_array(struct reference *reference, const struct cpu_array *arra
 	reference->bound = binding;
 }
 
-CALL(cuTexRefCreate, NEEDS_CONTEXT, CUtexref *handle)
+struct cpu_object *cpu_reference_create(enum ptx_variable_kind kind, struct cpu_context *context)
 {
+	bool of_surface = kind == PTX_VARIABLE_SURFACE_REFERENCE;
 	struct reference *reference =
-		cpu_create(&reference_class, sizeof(*reference), cpu_thread.context);
+		cpu_create(of_surface ? &surface_reference_class : &reference_class,
+			   sizeof(*reference), context);
 
 	reference->format = CU_AD_FORMAT_FLOAT;
 	reference->channels = 1;
-	return ANSWER(handle, cpu_publish(reference));
+	cpu_publish(reference);
+	return &reference->object;
+}
+
+CALL(cuTexRefCreate, NEEDS_CONTEXT, CUtexref *handle)
+{
+	return ANSWER(
+		handle,
+		cpu_reference_create(PTX_VARIABLE_TEXTURE_REFERENCE, cpu_thread.context)->handle);
 }
 
 CALL(cuTexRefDestroy, NEEDS_INIT, CUtexref handle)
@@ -282,4 +292,23 @@ CALL(cuTexRefGetBorderColor, NEEDS_INIT, float *color, CUtexref handle)
 	TRY(get(&reference, handle, color));
 	memcpy(color, reference->sampler.borderColor, sizeof(reference->sampler.borderColor));
 	return CUDA_SUCCESS;
+}
+
+CALL(cuSurfRefSetArray, NEEDS_INIT, CUsurfref handle, CUarray array_handle, unsigned int flags)
+{
+	struct reference *reference = cpu_lookup(&surface_reference_class, handle);
+	const struct cpu_array *array = cpu_lookup(&cpu_array_class, array_handle);
+
+	if (!reference || !array || flags || !(array->descriptor.Flags & CUDA_ARRAY3D_SURFACE_LDST))
+		return CUDA_ERROR_INVALID_VALUE;
+	reference->bound.array = array_handle;
+	return CUDA_SUCCESS;
+}
+
+CALL(cuSurfRefGetArray, NEEDS_INIT, CUarray *array, CUsurfref handle)
+{
+	const struct reference *reference = cpu_lookup(&surface_reference_class, handle);
+
+	return reference && reference->bound.array ? ANSWER(array, reference->bound.array)
+						   : CUDA_ERROR_INVALID_VALUE;
 }

@@ -117,6 +117,17 @@ CALL(cuMemRelease, NEEDS_INIT, CUmemGenericAllocationHandle handle)
 	return CUDA_SUCCESS;
 }
 
+char *cpu_tile_pool_pages(CUmemGenericAllocationHandle handle, uint64_t offset, size_t size)
+{
+	struct cpu_physical *physical;
+
+	if (get_physical(&physical, handle) || offset > physical->size ||
+	    size > physical->size - offset ||
+	    !(physical->properties.allocFlags.usage & CU_MEM_CREATE_USAGE_TILE_POOL))
+		return NULL;
+	return (char *)physical->pages + offset;
+}
+
 CALL(cuMemExportToShareableHandle, NEEDS_INIT, void *shared, CUmemGenericAllocationHandle handle,
      CUmemAllocationHandleType type, unsigned long long flags)
 {
