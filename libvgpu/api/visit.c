@@ -72,6 +72,8 @@ CUresult visit_CUarrayMapInfo(void *value, const struct visitor *visitor)
 
 	if (result || !visitor->device)
 		return result;
+	if (__builtin_popcount(info->deviceBitMask) != 1)
+		return CUDA_ERROR_INVALID_VALUE;
 	result = visitor->device(visitor, &device);
 	if (!result)
 		info->deviceBitMask = 1U << device;

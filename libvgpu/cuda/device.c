@@ -118,6 +118,14 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 	       give(value, device->facts.attributes[attribute]);
 }
 
+/* cuCtxCreate refuses an affinity, whatever the host's GPU could do. */
+CUresult cuDeviceGetExecAffinitySupport(int *supported, CUexecAffinityType type, CUdevice ordinal)
+{
+	struct device *device;
+
+	return device_find(ordinal, &device) ?: require(type == CU_EXEC_AFFINITY_TYPE_SM_COUNT) ?: give(supported, 0);
+}
+
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice ordinal)
 {
 	return cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal)

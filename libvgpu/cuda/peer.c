@@ -22,6 +22,7 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CU
 	struct device *device, *peer;
 	CUresult result = device_find(ordinal, &device) ?:
 			  device_find(peer_ordinal, &peer) ?:
+			  require(attribute && attribute <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED) ?:
 			  give(value, 0);
 
 	if (result || device->host != peer->host)

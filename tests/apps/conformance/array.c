@@ -156,6 +156,129 @@ CASE(array, levels_of_a_mipmap_are_arrays, 0)
 	OK(cuMipmappedArrayDestroy(mipmap));
 }
 
+CASE(array, a_download_comes_before_its_end, 0)
+{
+	const size_t count = 32 * KIB;
+	uint32_t *sent, *got;
+	CUarray array;
+
+	open_device(0);
+	array = new_array(count, 0, 0);
+	sent = host_alloc(PINNED, count * WORD);
+	got = host_alloc(PINNED, count * WORD);
+	randomize(sent, count * WORD, 4);
+	delay(NULL);
+	OK(cuMemcpyHtoAAsync(array, 0, sent, count * WORD, NULL));
+	OK(cuMemcpyAtoHAsync(got, array, 0, count * WORD, NULL));
+	OK(cuArrayDestroy(array));
+	OK(cuCtxSynchronize());
+	EXPECT_BYTES(got, sent, count * WORD);
+}
+
+CASE(array, nv12_has_two_planes, 0)
+{
+	CUDA_ARRAY_DESCRIPTOR shape = { 64, 32, CU_AD_FORMAT_NV12, 3 };
+	CUarray array, plane;
+
+	open_device(0);
+	OK(cuArrayCreate(&array, &shape));
+	for (unsigned int i = 0; i < 2; i++) {
+		OK(cuArrayGetPlane(&plane, array, i));
+		OK(cuArrayGetDescriptor(&shape, plane));
+		EXPECT_BYTES(&shape,
+			     (&(CUDA_ARRAY_DESCRIPTOR){ 64 >> i, 32 >> i,
+							CU_AD_FORMAT_UNSIGNED_INT8, i + 1 }),
+			     sizeof(shape));
+	}
+	EXPECT_RESULT(cuArrayGetPlane(&plane, array, 2), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuArrayGetPlane(&plane, new_array(8, 8, 0), 0), CUDA_ERROR_INVALID_VALUE);
+	OK(cuArrayDestroy(array));
+}
+
+/* Says how to map an array onto a new tile pool, on the last device opened. */
+static CUarrayMapInfo onto_new_pool(const CUDA_ARRAY_MEMORY_REQUIREMENTS *needs)
+{
+	CUmemAllocationProp properties = { .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+					   .location = { CU_MEM_LOCATION_TYPE_DEVICE, gpu.ordinal },
+					   .allocFlags.usage = CU_MEM_CREATE_USAGE_TILE_POOL };
+	CUarrayMapInfo info = { .memOperationType = CU_MEM_OPERATION_TYPE_MAP,
+				.offset = needs->alignment,
+				.deviceBitMask = 1U << gpu.ordinal };
+	size_t page;
+
+	OK(cuMemGetAllocationGranularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+	OK(cuMemCreate(&info.memHandle.memHandle, ALIGN_UP(info.offset + needs->size, page),
+		       &properties, 0));
+	return info;
+}
+
+static void expect_same_memory(CUarray first, CUarray second)
+{
+	uint32_t sent[64 * 64], got[64 * 64];
+
+	OK(cuStreamSynchronize(gpu.side));
+	randomize(sent, sizeof(sent), 5);
+	write_array(first, sent);
+	read_array(second, got);
+	EXPECT_BYTES(got, sent, sizeof(sent));
+}
+
+CASE(array, deferred_ones_share_a_tile_pool, TWO_DEVICES)
+{
+	CUDA_ARRAY3D_DESCRIPTOR shape = shape_of_words(64, 64, 0);
+	CUDA_ARRAY_MEMORY_REQUIREMENTS needs;
+	CUarrayMapInfo maps[2];
+	CUarray arrays[2];
+
+	open_device(1);
+	NEED(DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED);
+	shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
+	OK(cuArray3DCreate(&arrays[0], &shape));
+	OK(cuArray3DCreate(&arrays[1], &shape));
+	EXPECT_RESULT(cuArrayGetMemoryRequirements(&needs, new_array(8, 8, 0), 1),
+		      CUDA_ERROR_INVALID_VALUE);
+	OK(cuArrayGetMemoryRequirements(&needs, arrays[0], 1));
+	EXPECT(needs.size >= 64 * 64 * WORD);
+
+	maps[0] = maps[1] = onto_new_pool(&needs);
+	for (int i = 0; i < 2; i++) {
+		maps[i].resourceType = CU_RESOURCE_TYPE_ARRAY;
+		maps[i].resource.array = arrays[i];
+	}
+	OK(cuMemMapArrayAsync(maps, 2, gpu.side));
+	expect_same_memory(arrays[0], arrays[1]);
+	maps[0].deviceBitMask = 3;
+	EXPECT_RESULT(cuMemMapArrayAsync(maps, 1, gpu.side), CUDA_ERROR_INVALID_VALUE);
+	maps[0].deviceBitMask = 0;
+	EXPECT_RESULT(cuMemMapArrayAsync(maps, 1, gpu.side), CUDA_ERROR_INVALID_VALUE);
+}
+
+CASE(array, deferred_mipmaps_share_a_tile_pool, 0)
+{
+	CUDA_ARRAY3D_DESCRIPTOR shape = shape_of_words(128, 128, 0);
+	CUDA_ARRAY_MEMORY_REQUIREMENTS needs;
+	CUmipmappedArray mipmaps[2];
+	CUarrayMapInfo map;
+	CUarray levels[2];
+
+	open_device(0);
+	NEED(DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED);
+	shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
+	OK(cuMipmappedArrayCreate(&mipmaps[0], &shape, 2));
+	OK(cuMipmappedArrayCreate(&mipmaps[1], &shape, 2));
+	OK(cuMipmappedArrayGetMemoryRequirements(&needs, mipmaps[0], 0));
+	EXPECT(needs.size >= (128 * 128 + 64 * 64) * WORD);
+
+	map = onto_new_pool(&needs);
+	map.resourceType = CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
+	for (int i = 0; i < 2; i++) {
+		map.resource.mipmap = mipmaps[i];
+		OK(cuMemMapArrayAsync(&map, 1, gpu.side));
+		OK(cuMipmappedArrayGetLevel(&levels[i], mipmaps[i], 1));
+	}
+	expect_same_memory(levels[0], levels[1]);
+}
+
 CASE(array, bad_arguments_are_refused, 0)
 {
 	CUDA_ARRAY_DESCRIPTOR three_channels = { 8, 8, CU_AD_FORMAT_FLOAT, 3 };

@@ -35,11 +35,15 @@ CASE(context, has_the_whole_device_without_an_affinity, VGPU_ONLY)
 {
 	CUexecAffinityParam affinity;
 	int supported = -1;
+	CUresult result;
 
 	open_device(0);
 	OK(cuDeviceGetExecAffinitySupport(&supported, CU_EXEC_AFFINITY_TYPE_SM_COUNT, 0));
 	EXPECT_EQ(supported, 0);
-	OK(cuCtxGetExecAffinity(&affinity, CU_EXEC_AFFINITY_TYPE_SM_COUNT));
+	result = cuCtxGetExecAffinity(&affinity, CU_EXEC_AFFINITY_TYPE_SM_COUNT);
+	if (result == CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY)
+		skip_case("the driver knows affinities only under MPS");
+	OK(result);
 	EXPECT_EQ(affinity.param.smCount.val,
 		  device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 }

@@ -78,6 +78,32 @@ CASE(facts, a_pointer_keeps_its_setting, 0)
 		      CUDA_ERROR_INVALID_VALUE);
 }
 
+CASE(facts, pinned_memory_knows_its_flags, 0)
+{
+	const unsigned int wanted = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED;
+	unsigned int flags;
+	void *buffer;
+
+	open_device(0);
+	OK(cuMemHostAlloc(&buffer, MIB, wanted));
+	OK(cuMemHostGetFlags(&flags, buffer));
+	EXPECT_EQ(flags & wanted, wanted);
+	EXPECT_RESULT(cuMemHostGetFlags(&flags, &flags), CUDA_ERROR_INVALID_VALUE);
+}
+
+/* The first table that a runtime asks for starts with its size. */
+CASE(facts, the_runtimes_table_is_offered, 0)
+{
+	static const CUuuid id = {
+		"\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9"
+	};
+	const size_t *table;
+
+	OK(cuInit(0));
+	OK(cuGetExportTable((const void **)&table, &id));
+	EXPECT(table[0] > 2 * sizeof(void *) && table[0] < 4096 && table[2]);
+}
+
 CASE(facts, a_stream_knows_how_it_was_made, 0)
 {
 	unsigned long long id, other_id;

@@ -99,6 +99,20 @@ CASE(function, is_loaded_on_request_and_takes_hints, 0)
 	expect_usable();
 }
 
+CASE(function, a_load_takes_options_and_tells_its_time, 0)
+{
+	CUjit_option options[] = { CU_JIT_OPTIMIZATION_LEVEL, CU_JIT_WALL_TIME };
+	void *values[] = { (void *)1, (void *)UINTPTR_MAX };
+	float ms;
+
+	open_device(0);
+	OK(cuModuleLoadDataEx(&gpu.module, image_ptx, 2, options, values));
+	memcpy(&ms, &values[1], sizeof(ms));
+	EXPECT(ms >= 0);
+	gpu.mix = kernel("mix");
+	expect_usable();
+}
+
 CASE(function, a_librarys_managed_variable_is_shared, 0)
 {
 	CUdeviceptr address;

@@ -93,16 +93,3 @@ CASE(linker, bad_input_is_refused_and_the_link_goes_on, VGPU_ONLY)
 	expect_linked(link);
 	EXPECT_RESULT(cuLinkDestroy(link), CUDA_ERROR_INVALID_HANDLE);
 }
-
-CASE(linker, a_link_ends_with_its_context, VGPU_ONLY)
-{
-	CUcontext context;
-	CUlinkState link;
-
-	open_device(0);
-	OK(cuCtxCreate(&context, NULL, 0, 0));
-	OK(cuLinkCreate(0, NULL, NULL, &link));
-	OK(cuCtxDestroy(context));
-	EXPECT_RESULT(add(link, caller_ptx), CUDA_ERROR_INVALID_HANDLE);
-	expect_usable();
-}

@@ -90,6 +90,34 @@ CASE(reference, is_bound_to_one_thing_at_a_time, 0)
 	OK(cuTexRefDestroy(reference));
 }
 
+CASE(reference, a_modules_own_are_found_and_bound, 0)
+{
+	CUtexref texture, again;
+	CUsurfref surface;
+	CUarray array, found;
+	CUmodule module;
+
+	open_device(0);
+	array = new_array(8, 8, 0);
+	OK(cuModuleLoadData(&module, ".version 7.0\n.target sm_75\n.address_size 64\n"
+				     ".visible .global .texref picture;\n"
+				     ".visible .global .surfref canvas;\n"));
+	OK(cuModuleGetTexRef(&texture, module, "picture"));
+	OK(cuTexRefSetArray(texture, array, CU_TRSA_OVERRIDE_FORMAT));
+	OK(cuModuleGetTexRef(&again, module, "picture"));
+	OK(cuTexRefGetArray(&found, again));
+	EXPECT_EQ(found, array);
+
+	EXPECT_RESULT(cuModuleGetSurfRef(&surface, module, "picture"), CUDA_ERROR_NOT_FOUND);
+	OK(cuModuleGetSurfRef(&surface, module, "canvas"));
+	EXPECT_RESULT(cuSurfRefGetArray(&found, surface), CUDA_ERROR_INVALID_VALUE);
+	array = new_array(4, 4, 0);
+	OK(cuSurfRefSetArray(surface, array, 0));
+	OK(cuSurfRefGetArray(&found, surface));
+	EXPECT_EQ(found, array);
+	OK(cuModuleUnload(module));
+}
+
 CASE(reference, bad_arguments_are_refused, VGPU_ONLY)
 {
 	CUtexref reference = begin();
