@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -9,6 +10,19 @@
 
 #define BLOCK_SIZE (16 * KIB)
 #define LINES_PER_BLOCK (BLOCK_SIZE / LINE_SIZE)
+
+void twin_clear(const struct twin *twin)
+{
+	size_t page = getpagesize();
+	size_t head = MIN(twin->size, -(uintptr_t)twin->memory % page);
+	size_t whole = ALIGN_DOWN(twin->size - head, page);
+
+	memset(twin->memory, 0, head);
+	/* It is refused for locked pages. */
+	if (madvise(twin->memory + head, whole, MADV_DONTNEED))
+		whole = 0;
+	memset(twin->memory + head + whole, 0, twin->size - head - whole);
+}
 
 bool twins_add(struct twins *twins, struct twin *twin)
 {

@@ -42,6 +42,9 @@ struct twins {
 	struct line incoming[LINES_PER_FRAME];
 };
 
+/* Zeroes a twin in anonymous memory, and gives back the pages that are all its own. */
+void twin_clear(const struct twin *twin);
+
 /* These need @twins->sending. */
 bool twins_add(struct twins *twins, struct twin *twin);
 void twins_remove(struct twins *twins, struct twin *twin);

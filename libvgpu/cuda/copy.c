@@ -185,9 +185,14 @@ static CUresult cross(const struct route *route, const struct copy *copy)
 		result = scan_small_upload(route, here, &copy->extent);
 	if (result)
 		return result;
-	if (copy->async && pinned)
-		return cross_gated(&crossing);
-	return cross_waited(&crossing, may_change, !copy->async || !upload);
+	if (!copy->async || !pinned)
+		return cross_waited(&crossing, may_change, !copy->async || !upload);
+
+	result = cross_gated(&crossing);
+	/* Sharing may have begun meanwhile, and then later copies in this stream use the twin. */
+	if (!result && share_has_begun(route->host, &here->in))
+		return stream_synchronize(route);
+	return result;
 }
 
 static CUresult copy_on_host(const struct route *route, const struct copy *copy)

@@ -181,8 +181,9 @@ CUresult share_map(const struct route *route, const struct allocation *in, uint6
 	struct share share = { .twin = { .memory = (char *)in->start, .size = in->size },
 			       .kind = SHARE_MAPPED,
 			       .context = route->context };
+	enum twin_place place = in->kind == MEMORY_PINNED ? TWIN_AT_ADDRESS : TWIN_ANYWHERE;
 	struct host *host = route->host;
-	CUresult result;
+	CUresult result = CUDA_SUCCESS;
 
 	*twin = share_twin_of(host, address);
 	if (*twin)
@@ -190,15 +191,21 @@ CUresult share_map(const struct route *route, const struct allocation *in, uint6
 	if (!route->context)
 		return CUDA_ERROR_INVALID_CONTEXT;
 
-	/* A copy that is still to write the original would not reach the twin in time. */
-	result = host_memory_settle(in);
 	pthread_mutex_lock(&host->shares.creating);
-	if (!result && !share_twin_of(host, address))
-		result = create(host, &share,
-				in->kind == MEMORY_PINNED ? TWIN_AT_ADDRESS : TWIN_ANYWHERE, twin);
+	if (!share_twin_of(host, address)) {
+		/* A copy that is still to write the original would not reach the twin in time. */
+		host->shares.starting = in->start;
+		result = host_memory_settle(in) ?: create(host, &share, place, twin);
+		host->shares.starting = 0;
+	}
 	pthread_mutex_unlock(&host->shares.creating);
 	*twin = share_twin_of(host, address);
 	return result;
+}
+
+bool share_has_begun(struct host *host, const struct allocation *in)
+{
+	return host->shares.starting == in->start || share_twin_of(host, in->start);
 }
 
 CUresult share_mentioned(const struct route *route, const void *bytes, size_t size)
@@ -224,14 +231,14 @@ CUresult share_managed(const struct route *route, const struct allocation *manag
 			       .context = managed->context,
 			       .owner = managed->owner };
 	uint64_t page = getpagesize(), first = ALIGN_DOWN(managed->start, page), remote;
-	uint64_t edge = MIN(managed->size, page);
+	CUresult result;
 
 	if (mprotect((void *)first, managed->start + managed->size - first, PROT_READ | PROT_WRITE))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	memset(share.twin.memory, 0, edge);
-	memset(share.twin.memory + managed->size - edge, 0, edge);
+	twin_clear(&share.twin);
+	result = create(route->host, &share, TWIN_EXISTING, &remote);
 	route->host->shares.synchronised = true;
-	return create(route->host, &share, TWIN_EXISTING, &remote);
+	return result;
 }
 
 void share_attach(struct host *host, uint64_t address, bool attached)

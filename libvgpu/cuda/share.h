@@ -31,6 +31,7 @@ enum share_kind {
 struct shares {
 	struct twins twins;
 	pthread_mutex_t creating;
+	_Atomic uint64_t starting;	 /* the allocation that is being shared, or 0 */
 	_Atomic bool synchronised;	 /* since the last launch */
 	uint64_t mirrored[MIRROR_COUNT]; /* where the addresses start that each stands for */
 	unsigned int mirror_count;
@@ -49,6 +50,8 @@ void shares_init(struct shares *shares);
 /* Shares a pinned or registered allocation if need be, and gives the twin of @address in it. */
 CUresult share_map(const struct route *route, const struct allocation *in, uint64_t address,
 		   uint64_t *twin);
+/* If this is false once a copy is queued, share_map() will wait for that copy. */
+bool share_has_begun(struct host *host, const struct allocation *in);
 /* Shares the pinned allocations whose addresses show among these bytes. */
 CUresult share_mentioned(const struct route *route, const void *bytes, size_t size);
 /* Makes managed memory that the host has allocated appear here too. */

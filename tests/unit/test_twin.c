@@ -175,6 +175,23 @@ static void pages_beside_an_unmapped_one_still_travel(void **state)
 	stop_sharing();
 }
 
+static void clearing_spares_the_neighbours(void **state)
+{
+	size_t room = 4 * (size_t)getpagesize();
+	char *pages = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	seed = 1;
+	for (int round = 0; round < SEEDS; round++) {
+		size_t start = below(2) * below(room), size = 1 + below(room - start);
+
+		memset(pages, 1, room);
+		twin_clear(&(struct twin){ .memory = pages + start, .size = size });
+		for (size_t i = 0; i < room; i++)
+			assert_int_equal(pages[i], i - start >= size);
+	}
+	munmap(pages, room);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -182,6 +199,7 @@ int main(void)
 		cmocka_unit_test(a_line_is_applied_only_within_bounds),
 		cmocka_unit_test(changes_to_a_twin_that_is_gone_are_dropped),
 		cmocka_unit_test(pages_beside_an_unmapped_one_still_travel),
+		cmocka_unit_test(clearing_spares_the_neighbours),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

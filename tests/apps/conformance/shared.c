@@ -208,6 +208,49 @@ CASE(shared, host_and_kernel_may_write_neighbours, 0)
 	EXPECT_EQ(words[1], 3);
 }
 
+struct neighbour {
+	uint32_t *pinned;
+	CUdeviceptr word;
+	_Atomic bool started, may_stop;
+};
+
+static void *copy_through_pinned(void *argument)
+{
+	struct neighbour *neighbour = argument;
+	CUdeviceptr word = neighbour->word;
+	uint32_t expected = 0;
+	CUstream stream;
+
+	OK(cuCtxSetCurrent(gpu.context));
+	stream = new_stream(CU_STREAM_NON_BLOCKING);
+	for (uint32_t i = 1; !neighbour->may_stop; i++) {
+		mix(word, i, stream);
+		OK(cuMemcpyDtoHAsync(neighbour->pinned, word, sizeof(i), stream));
+		neighbour->started = true;
+		usleep(100);
+		OK(cuMemcpyHtoDAsync(word, neighbour->pinned, sizeof(i), stream));
+		expected = mixed(expected, i);
+	}
+	EXPECT_EQ(read_word(word, stream), expected);
+	OK(cuStreamDestroy(stream));
+	return NULL;
+}
+
+CASE(shared, first_kernel_spares_the_copies_of_another_thread, 0)
+{
+	open_device(0);
+	for (int round = 0; round < 20; round++) {
+		struct neighbour neighbour = { .pinned = host_alloc(PINNED, 2 * sizeof(uint32_t)),
+					       .word = new_word(0) };
+		pthread_t thread = start_thread(copy_through_pinned, &neighbour);
+
+		EVENTUALLY(neighbour.started);
+		expect_shared(neighbour.pinned + 1, as_address(neighbour.pinned + 1));
+		neighbour.may_stop = true;
+		join_thread(thread);
+	}
+}
+
 CASE(shared, flag_reaches_a_running_kernel_by_the_next_wait, 0)
 {
 	volatile uint32_t *flag;

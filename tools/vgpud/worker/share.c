@@ -55,15 +55,6 @@ static bool map(const struct twin *twin, int protection)
 		    -1, 0) != MAP_FAILED;
 }
 
-static void drop_own_pages(const struct twin *twin)
-{
-	uint64_t first = ALIGN_UP((uintptr_t)twin->memory, getpagesize());
-	uint64_t end = ALIGN_DOWN((uintptr_t)twin->memory + twin->size, getpagesize());
-
-	if (first < end)
-		madvise((void *)first, end - first, MADV_DONTNEED);
-}
-
 static void free_twin(const struct share *share)
 {
 	if (share->place == TWIN_ANYWHERE) {
@@ -72,7 +63,7 @@ static void free_twin(const struct share *share)
 		driver.cuMemHostUnregister(share->twin.memory);
 		map(&share->twin, PROT_NONE);
 	} else if (share->place == TWIN_PAGEABLE) {
-		drop_own_pages(&share->twin);
+		twin_clear(&share->twin);
 	}
 }
 
@@ -91,7 +82,7 @@ static CUresult make_pageable(const struct twin *twin)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (mprotect(twin->memory - offset, offset + twin->size, PROT_READ | PROT_WRITE))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	memset(twin->memory, 0, twin->size);
+	twin_clear(twin);
 	return CUDA_SUCCESS;
 }
 
