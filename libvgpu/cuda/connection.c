@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The call ring. A batch leaves with a waited call, when it is large, or at the flusher's tick. */
+#include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -13,13 +14,27 @@
 #define TICK_NS (50 * NSEC_PER_USEC)
 #define TICKS_BEFORE_PARKING 4
 
-void connection_lose(struct connection *connection, const char *reason)
+static void lose(struct connection *connection, const char *cause, const char *cure)
 {
 	if (atomic_exchange(&connection->lost, true))
 		return;
-	vgpu_log("lost the GPUs of %s: %s; see vgpud's log there, then start the program again",
-		 connection->name, reason);
+	vgpu_log("lost the GPUs of %s: %s; %s, then start the program again", connection->name,
+		 cause, cure);
 	connection->link->ops->shutdown(connection->link);
+}
+
+void connection_lose(struct connection *connection, const char *reason)
+{
+	lose(connection, reason, "see vgpud's log there");
+}
+
+void connection_lose_link(struct connection *connection, int error)
+{
+	if (error == -ENODEV)
+		lose(connection, "they were detached, or this machine's adapter was removed",
+		     "attach them");
+	else
+		connection_lose(connection, strerror(-error));
 }
 
 static bool send_in_turn(struct connection *connection, struct frame *frame, const void *payload)
@@ -28,7 +43,7 @@ static bool send_in_turn(struct connection *connection, struct frame *frame, con
 	int error = connection->link->ops->send(connection->link, parts, frame->length ? 2 : 1);
 
 	if (error)
-		connection_lose(connection, strerror(-error));
+		connection_lose_link(connection, error);
 	return !error;
 }
 

@@ -67,6 +67,7 @@ struct connection {
 int connection_open(struct connection *connection, struct vgpu_link *link, const char *name);
 /* Fails all calls from now on, and says so once. */
 void connection_lose(struct connection *connection, const char *reason);
+void connection_lose_link(struct connection *connection, int error);
 
 CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call);
 CUresult connection_call(struct connection *connection, uint64_t context, struct call *call);

@@ -15,7 +15,7 @@ bool receive_bytes(struct connection *connection, void *buffer, size_t length)
 	int error = length ? connection->link->ops->receive(connection->link, buffer, length) : 0;
 
 	if (error)
-		connection_lose(connection, strerror(-error));
+		connection_lose_link(connection, error);
 	return !error;
 }
 
