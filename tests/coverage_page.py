@@ -94,7 +94,7 @@ def page(calls: list[Call], tested: set[str]) -> str:
     reasons = {why: listed(c for c in calls if c.why == why) for why in table.REASONS}
     sections = groupby((c for c in calls if c.name in tested), key=lambda c: c.section)
     parts = [
-        "# Coverage of the driver API\n",
+        "<!-- SPDX-License-Identifier: MIT -->\n# Coverage of the driver API\n",
         "Each entry point of CUDA 13.0. `make coverage-page` writes this page, and `make test`\n"
         "fails if it is stale or if fewer than 90% of the API names work.\n",
         summary(calls, tested),

@@ -35,6 +35,14 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
 	return result;
 }
 
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+		     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+	struct route route = {};
+
+	return library_ready() ?: require(handle && properties) ?: route_new_memory(&route, &properties->location, properties->type) ?: remote_cuMemCreate(&route, handle, size, properties, flags);
+}
+
 /* Forgets a range before the host can hand it out again, and restores it if the host refuses. */
 static CUresult give_up(CUdeviceptr address, enum memory_kind kind, size_t size)
 {

@@ -5,6 +5,7 @@
 #include "allocation.h"
 #include "api/remote.h"
 #include "capture.h"
+#include "names.h"
 #include "stream.h"
 
 static CUresult note(const struct route *route, CUdeviceptr address, size_t size)
@@ -59,6 +60,42 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 		return stream_synchronize(&route) ?: cuMemFree_v2(address);
 	return require(allocation_take(address, MEMORY_POOLED, &found))
 		       ?: remote_cuMemFreeAsync(&route, address, stream);
+}
+
+CUresult route_new_memory(struct route *route, const CUmemLocation *location,
+			  CUmemAllocationType type)
+{
+	CUresult result = route_location(route, location);
+
+	if (result)
+		return result;
+	if (type == CU_MEM_ALLOCATION_TYPE_MANAGED ||
+	    (location->type >= CU_MEM_LOCATION_TYPE_HOST &&
+	     location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT))
+		return UNSUPPORTED("host or managed memory from a pool or from cuMemCreate");
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+	struct route route = {};
+
+	return library_ready() ?: require(pool && properties) ?: route_new_memory(&route, &properties->location, properties->allocType) ?: remote_cuMemPoolCreate(&route, pool, properties);
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+				CUmemAllocationType type)
+{
+	struct route route = {};
+
+	return library_ready() ?: require(pool && location) ?: route_new_memory(&route, location, type) ?: remote_cuMemGetDefaultMemPool(&route, pool, location, type);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+	struct route route = {};
+
+	return library_ready() ?: require(pool && location) ?: route_new_memory(&route, location, type) ?: remote_cuMemGetMemPool(&route, pool, location, type);
 }
 
 static size_t size_of(CUmemPool_attribute attribute)

@@ -29,6 +29,9 @@ CUresult route_named(struct route *route, enum handle_kind kind, uint64_t handle
 CUresult route_address(struct route *route, uint64_t address);
 /* Unless @location is a device: the host of the current context, or else of the first device. */
 CUresult route_location(struct route *route, const CUmemLocation *location);
+/* The same, but it refuses memory that the program would expect to reach by itself. */
+CUresult route_new_memory(struct route *route, const CUmemLocation *location,
+			  CUmemAllocationType type);
 
 /* These need a route that is decided. A kernel becomes its function in the route's context. */
 CUresult route_function(struct route *route, CUfunction *function);

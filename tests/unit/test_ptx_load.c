@@ -253,6 +253,7 @@ static void a_refusal_names_the_line_and_the_cause(void **state)
 		{ ".global .b8 a[2] = {1, 2, 3};", "", "larger than its variable" },
 		{ ".global .b8 a[4294967296][4294967296];", "", "past the limit" },
 		{ ".global .align 3 .b8 a;", "", "power of two" },
+		{ ".global .texref t;", ".reg .b64 h; mov.u64 h, t;", "t is a reference" },
 		{ ".func f() {} .func f() {}", "", "f is defined twice" },
 	};
 

@@ -178,6 +178,29 @@ CASE(pool, a_peer_gets_access_when_it_is_granted, TWO_DEVICES)
 	EXPECT_EQ(read_word(word, NULL), mixed(5, 6));
 }
 
+/* A driver could make these, but on its own host, where the program cannot reach them. */
+CASE(pool, host_and_managed_kinds_are_refused_without_asking, VGPU_ONLY)
+{
+	CUmemPoolProps on_host = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+				   .location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA };
+	CUmemAllocationProp pages = { .type = on_host.allocType, .location = on_host.location };
+	CUmemGenericAllocationHandle handle;
+	CUmemLocation device = here();
+	CUmemoryPool pool;
+	struct usage start;
+
+	open_device(0);
+	EXPECT_EQ(device_attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED), 0);
+	start = usage_since(NULL);
+	EXPECT_RESULT(cuMemPoolCreate(&pool, &on_host), CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemGetMemPool(&pool, &on_host.location, on_host.allocType),
+		      CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemGetDefaultMemPool(&pool, &device, CU_MEM_ALLOCATION_TYPE_MANAGED),
+		      CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemCreate(&handle, 2 * MIB, &pages, 0), CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_EQ(usage_since(&start).round_trips, 0);
+}
+
 CASE(pool, bad_arguments_are_refused, 0)
 {
 	CUmemPoolProps nowhere = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED };

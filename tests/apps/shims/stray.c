@@ -25,7 +25,7 @@ static CUresult reserve_lowest(CUdeviceptr *address)
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
 {
 	CUmemAccessDesc access = { { CU_MEM_LOCATION_TYPE_DEVICE, 0 },
 				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
@@ -33,22 +33,22 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 					   .location = access.location };
 	CUmemGenericAllocationHandle memory;
 
-	if (size > SLOT_SIZE)
+	if (bytesize > SLOT_SIZE)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return reserve_lowest(address) ?: cuMemCreate(&memory, SLOT_SIZE, &properties, 0) ?: cuMemMap(*address, SLOT_SIZE, 0, memory, 0) ?: cuMemSetAccess(*address, SLOT_SIZE, &access, 1) ?: cuMemRelease(memory);
+	return reserve_lowest(dptr) ?: cuMemCreate(&memory, SLOT_SIZE, &properties, 0) ?: cuMemMap(*dptr, SLOT_SIZE, 0, memory, 0) ?: cuMemSetAccess(*dptr, SLOT_SIZE, &access, 1) ?: cuMemRelease(memory);
 }
 
-CUresult cuMemFree_v2(CUdeviceptr address)
+CUresult cuMemFree_v2(CUdeviceptr dptr)
 {
-	return cuMemUnmap(address, SLOT_SIZE) ?: cuMemAddressFree(address, SLOT_SIZE);
+	return cuMemUnmap(dptr, SLOT_SIZE) ?: cuMemAddressFree(dptr, SLOT_SIZE);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
 {
-	return cuMemAlloc_v2(address, size);
+	return cuMemAlloc_v2(dptr, bytesize);
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
 {
-	return cuStreamSynchronize(stream) ?: cuMemFree_v2(address);
+	return cuStreamSynchronize(hStream) ?: cuMemFree_v2(dptr);
 }
