@@ -82,7 +82,11 @@ def test_pytorch_call_sequence(start, dry_run, allocator):
     step = json.loads(re.search(r"^{.*}$", result.stdout, re.MULTILINE)[0])
     print(f"a warm step: {step['calls']} calls, {step['round_trips']} round trips")
     assert step["calls"] > 100
-    assert 1 <= step["round_trips"] <= 3
+    if allocator == "backend:cudaMallocAsync":
+        # Each allocation waits for its address. Its free, and the work, must not wait.
+        assert 1 <= step["round_trips"] < step["calls"] / 2
+    else:
+        assert step["round_trips"] == 1
 
 
 @pytest.fixture
