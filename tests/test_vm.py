@@ -25,10 +25,12 @@ CASES = [
     "async.pinned_upload_sees_an_earlier_download",
     "copy.pageable_sizes",
     "copy.pinned_sizes",
+    "graph_host.function_sees_and_changes_pinned_memory",
     "pitched.copies_3d",
     "process.descriptors_close_on_exec",
     "process.exits_with_threads_in_calls",
     "process.forked_child_is_refused_and_harmless",
+    "shared.kernels_copies_and_callbacks_take_turns",
     "thread.concurrent_threads_get_their_own_answers",
 ]
 
