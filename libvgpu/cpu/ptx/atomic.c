@@ -33,7 +33,7 @@ static u64 add_floats(u64 old, u64 b, const struct ptx_insn *insn)
 		return ptx_bit_cast(u32, x + y);
 	if (type == PTX_F32)
 		return ptx_bit_cast(u32, ptx_flush_float(ptx_flush_float(x) + ptx_flush_float(y)));
-	for (unsigned int shift = 0; shift < ptx_type_bits(type); shift += 16) {
+	for (unsigned int shift = 0; shift < 16 * ptx_parts(type); shift += 16) {
 		float sum =
 			ptx_half_value(old >> shift, bfloat) + ptx_half_value(b >> shift, bfloat);
 
