@@ -168,7 +168,7 @@ static __always_inline bool is_regular(const void *bases, bool wide, u32 step)
 		if (wide)
 			differences |= (((const half_run *)longs)[0] ^ (wide_steps + *longs)) |
 				       (((const half_run *)longs)[1] ^
-					(wide_steps + (*longs + 4ULL * step)));
+					(wide_steps + (*longs + 4 * (u64)step)));
 		else
 			differences |= (half_run)(*(const narrow_run *)narrow ^ (steps + *narrow));
 	}
