@@ -47,7 +47,6 @@ def guests():
             with end:
                 booting[series] = stack.enter_context(Guest(series, number, end))
         for each in booting.values():
-            each.wait_for_boot()
             each.add_adapter()
             each.load_module()
             each.install_library()

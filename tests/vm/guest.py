@@ -94,7 +94,7 @@ class Job:
 
 
 class Guest:
-    """Starts booting at once. Use it in a `with` statement, and first call wait_for_boot().
+    """Starts booting at once. Use it in a `with` statement; the first job waits for the boot.
 
     Two guests whose `cable`s are the ends of a socket pair share an Ethernet, where `number` tells
     them apart. A guest has no other network.
@@ -108,6 +108,7 @@ class Guest:
         self.jobs = self._folder / "jobs"
         self.jobs.mkdir()
         self._console = self._folder / "console"
+        self._booted = False
         self._checked = 0
         self._job_count = 0
         self._answers: dict[str, str] = {}
@@ -146,9 +147,11 @@ class Guest:
             *("-device", f"virtio-net-pci,netdev=cable,mac=52:54:00:00:00:{number:02x},romfile="),
         ]
 
-    def wait_for_boot(self) -> None:
+    def _wait_for_boot(self) -> None:
+        """Until then, the guest would lose a job's name."""
         if self.answer("ready", TIMEOUT) is None:
             raise RigError(f"the guest did not boot:\n{self.console()}")
+        self._booted = True
         self.make_reachable(BUILD, Path.cwd())
         self.must(
             "test -e /sys/class/net/eth0 || ip link add eth0 type dummy\n"
@@ -202,6 +205,8 @@ class Guest:
     def start(self, script: str) -> Job:
         """Starts a shell script as root, in the current folder. It stops at the first failure."""
         assert self._qemu.stdin
+        if not self._booted:
+            self._wait_for_boot()
         self._job_count += 1
         job = Job(self, str(self._job_count), script)
         prelude = f"set -e\nexport PATH={shlex.quote(PATH)} {PATIENCE}\n"
