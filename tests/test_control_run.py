@@ -60,7 +60,8 @@ def test_a_program_that_cannot_run_is_named(wrapper, tmp_path):
 @pytest.mark.parametrize("name", ["TERM", "HUP", "USR2"])
 def test_signals_reach_the_program(wrapper, name):
     script = f"trap 'exit 7' {name}; echo ready; for i in $(seq 600); do sleep 0.05; done"
-    with script_running(wrapper, script) as (process, _):
+    # A shell cannot trap a signal that it inherits as ignored, as under nohup.
+    with script_running(["env", "--default-signal", *wrapper], script) as (process, _):
         process.send_signal(signal.Signals[f"SIG{name}"])
         assert process.wait(60) == 7
 
