@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/visit.h"
+#include "base/util.h"
 
 static CUresult visit_handle(void *field, enum handle_kind kind, const struct visitor *visitor)
 {
@@ -21,6 +22,11 @@ static CUresult visit_handle(void *field, enum handle_kind kind, const struct vi
 		return visit_handle(value, kind, visitor);                                         \
 	}
 FOR_EACH_HANDLE_TYPE(DEFINE_VISIT)
+
+size_t array_padded_size(const struct array *array)
+{
+	return ALIGN_UP(array->count * array->item_size, sizeof(uint64_t));
+}
 
 CUresult visit_array(const struct array *array, const struct visitor *visitor)
 {

@@ -70,6 +70,9 @@ struct array {
 
 #define ARRAY_MAX_SIZE ((size_t)16 << 20)
 
+/* What its items take on the wire, if it is not NULL. */
+size_t array_padded_size(const struct array *array);
+
 CUresult visit_array(const struct array *array, const struct visitor *visitor);
 
 #endif

@@ -2,11 +2,6 @@
 /* The arrays among a call's parameters, laid out as api/visit.h describes. */
 #include "call.h"
 
-static size_t padded_size(const struct array *array)
-{
-	return array->items ? ALIGN_UP(array->count * array->item_size, sizeof(uint64_t)) : 0;
-}
-
 static CUresult write_arrays(const struct route *route, char *next, const struct array *arrays,
 			     size_t count)
 {
@@ -21,7 +16,7 @@ static CUresult write_arrays(const struct route *route, char *next, const struct
 			continue;
 		copy.items = memcpy(next, array->items, array->count * array->item_size);
 		result = route_out_array(route, &copy);
-		next += padded_size(array);
+		next += array_padded_size(array);
 	}
 	return result;
 }
@@ -34,7 +29,7 @@ static void read_arrays(const struct route *route, const char *next, const struc
 			continue;
 		memcpy(array->items, next, array->count * array->item_size);
 		route_in_array(route, array);
-		next += padded_size(array);
+		next += array_padded_size(array);
 	}
 }
 
@@ -47,9 +42,11 @@ CUresult call_with_arrays(const struct route *route, struct call *call, call_sen
 	char *room;
 
 	for (const struct array *array = arrays; array < arrays + count; array++) {
-		if (array->items && array->count > ARRAY_MAX_SIZE / array->item_size)
+		if (!array->items)
+			continue;
+		if (array->count > ARRAY_MAX_SIZE / array->item_size)
 			return CUDA_ERROR_INVALID_VALUE;
-		sizes[array->output] += padded_size(array);
+		sizes[array->output] += array_padded_size(array);
 	}
 	room = calloc(1, sizes[0] + sizes[1]);
 	if (!room)

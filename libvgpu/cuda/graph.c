@@ -2,6 +2,7 @@
 #include <search.h>
 
 #include "api/remote.h"
+#include "base/order.h"
 #include "call.h"
 #include "file.h"
 #include "graph.h"
@@ -21,7 +22,7 @@ static int compare_handles(const void *left, const void *right)
 {
 	const struct kept *a = left, *b = right;
 
-	return (a->handle > b->handle) - (a->handle < b->handle);
+	return order(a->handle, b->handle);
 }
 
 static void free_kept(void *kept)

@@ -6,6 +6,7 @@
  */
 #include <search.h>
 
+#include "base/order.h"
 #include "call.h"
 #include "callback.h"
 #include "stream.h"
@@ -18,11 +19,6 @@ struct numbered {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *by_function, *by_number;
 static uint64_t last_number;
-
-static int order(uintptr_t a, uintptr_t b)
-{
-	return (a > b) - (a < b);
-}
 
 static int compare_functions(const void *left, const void *right)
 {

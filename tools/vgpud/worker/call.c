@@ -77,11 +77,6 @@ const char *call_string(const struct call *call, size_t offset)
 	return string;
 }
 
-static size_t padded_size(const struct array *array)
-{
-	return ALIGN_UP(array->count * array->item_size, sizeof(uint64_t));
-}
-
 /* Returns whether the array is there. */
 static bool read_array(const struct call *call, size_t *offset, struct array *array)
 {
@@ -93,8 +88,8 @@ static bool read_array(const struct call *call, size_t *offset, struct array *ar
 	if (*mark - 1 != array->count || array->count > ARRAY_MAX_SIZE / array->item_size)
 		session_abort("an array has the wrong size");
 	if (!array->output) {
-		array->items = call_part(call, *offset, padded_size(array));
-		*offset += padded_size(array);
+		array->items = call_part(call, *offset, array_padded_size(array));
+		*offset += array_padded_size(array);
 	}
 	return true;
 }
@@ -114,14 +109,14 @@ CUresult call_lay_out(struct call *call, size_t request_size, size_t reply_size,
 			return result;
 		if (present && arrays[i].output) {
 			outputs |= 1ULL << i;
-			total += padded_size(&arrays[i]);
+			total += array_padded_size(&arrays[i]);
 		}
 	}
 
 	next = (char *)call_reply(call, total) + reply_size;
 	for (; outputs; outputs &= outputs - 1) {
 		arrays[__builtin_ctzll(outputs)].items = next;
-		next += padded_size(&arrays[__builtin_ctzll(outputs)]);
+		next += array_padded_size(&arrays[__builtin_ctzll(outputs)]);
 	}
 	return CUDA_SUCCESS;
 }

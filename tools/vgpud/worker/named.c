@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <search.h>
 
+#include "base/order.h"
 #include "named.h"
 #include "session.h"
 
@@ -17,11 +18,6 @@ static pthread_mutex_t dropping = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *by_handle, *by_object, *by_owner;
 static uint32_t last_serial;
-
-static int order(uint64_t a, uint64_t b)
-{
-	return (a > b) - (a < b);
-}
 
 static int compare_handles(const void *left, const void *right)
 {
