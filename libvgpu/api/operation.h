@@ -44,9 +44,13 @@ enum operation {
 #define SLICES_START 0x110000000000ULL
 #define SLICES_END 0x500000000000ULL
 #define PINNED_SLICE_SIZE (2048 * GIB)
-#else /* TSan leaves a program only these, and both ends must then be built with it. */
-#define SLICES_START 0x1000000000ULL
-#define SLICES_END 0x8000000000ULL
+#else
+/*
+ * TSan leaves a program few addresses, and both ends must then be built with it. These lie above
+ * its shadow, in which it opens brief gaps: a fenced worker maps into the highest gap that it has.
+ */
+#define SLICES_START 0x7e8000000000ULL
+#define SLICES_END 0x7ef000000000ULL
 #define PINNED_SLICE_SIZE (64 * GIB)
 #endif
 
