@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
+#include "base/racy.h"
 #include "base/thread.h"
 #include "call.h"
 #include "capture.h"
@@ -28,6 +29,7 @@ static void *run(void *argument)
 
 	if (started->id) {
 		shares_send(host, SHARE_ANY);
+		remote_release(started->connection);
 		connection_send(started->connection,
 				(struct frame){ .type = FRAME_RETURNED, .id = started->id }, NULL);
 	}

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/racy.h"
 #include "call.h"
 #include "direct.h"
 #include "link/durable.h"
@@ -167,7 +168,11 @@ static bool receive_frame(struct connection *connection)
 	struct frame frame, receipt = { .type = FRAME_RECEIVED };
 	bool wanted;
 
-	if (!receive_bytes(connection, &frame, sizeof(frame)) || !take_frame(connection, frame))
+	if (!receive_bytes(connection, &frame, sizeof(frame)))
+		return false;
+	/* The worker may have held this frame back until a callback returned. */
+	remote_acquire(connection);
+	if (!take_frame(connection, frame))
 		return false;
 	wanted = frame.type == FRAME_DATA && frame.result == DATA_WANTS_RECEIPT;
 	receipt.offset = vgpu_link_take_receipt(connection->link, wanted ? 1 : RECEIPT_STEP);
