@@ -2,12 +2,14 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KMOD_SOURCES := Kbuild $(wildcard kmod/*.[ch] uapi/*.h)
 
-# $(call kbuild,HEADERS,FOLDER,ARGUMENTS)
-# Kbuild writes beside its sources, so it works on links to them. It must not see our variables.
+# $(call kbuild-in,HEADERS,FOLDER,ARGUMENTS). Kbuild must not see our variables.
+kbuild-in = env -u MAKEFLAGS -u CFLAGS -u CPPFLAGS -u LDFLAGS make -s -C $(1) M=$(abspath $(2)) \
+	$(if $(CI)$(WERROR),KCFLAGS=-Werror) $(3) modules
+
+# The same for vgpu.ko. Kbuild writes beside its sources, so it works on links to them.
 kbuild = rm -rf $(2) && mkdir -p $(2)/kmod $(2)/uapi && \
 	for file in $(KMOD_SOURCES); do ln -s "$(CURDIR)/$$file" $(2)/$$file; done && \
-	env -u MAKEFLAGS -u CFLAGS -u CPPFLAGS -u LDFLAGS make -s -C $(1) M=$(abspath $(2)) \
-		$(if $(CI)$(WERROR),KCFLAGS=-Werror) $(3) modules
+	$(call kbuild-in,$(1),$(2),$(3))
 
 .PHONY: module module-if-possible
 module: $(B)/vgpu.ko

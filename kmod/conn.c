@@ -64,6 +64,18 @@ int vgpu_conn_post(struct vgpu_conn *conn, const struct ib_send_wr *wr)
 	return conn->error;
 }
 
+/*
+ * The core's softirq marks its poll as over before it rearms the queue, and ib_free_cq() waits only
+ * for that mark. So wait out the softirq as well, while no other can start.
+ */
+static void vgpu_free_cq(struct ib_cq *cq)
+{
+	irq_poll_disable(&cq->iop);
+	synchronize_rcu();
+	irq_poll_enable(&cq->iop);
+	ib_free_cq(cq);
+}
+
 static void vgpu_conn_free_verbs(struct vgpu_conn *conn)
 {
 	lockdep_assert_held_write(&conn->verbs_lock);
@@ -75,7 +87,7 @@ static void vgpu_conn_free_verbs(struct vgpu_conn *conn)
 		rdma_destroy_qp(conn->id);
 	}
 	if (conn->cq)
-		ib_free_cq(conn->cq);
+		vgpu_free_cq(conn->cq);
 
 	/* With the queue pair gone, neither the peer nor a completion can reach the memory. */
 	vgpu_windows_free(conn);

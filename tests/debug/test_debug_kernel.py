@@ -12,7 +12,7 @@ from guest import Guest
 from kernels import DEBUG
 
 import test_vm
-from harness import wait_for
+from harness import BUILD, wait_for
 from test_vm import APPS, SELFTESTS, attach, node, patiently, run_selftest  # noqa: F401
 
 CHECKS = "/sys/kernel/debug"
@@ -65,6 +65,14 @@ def test_selftests(guest, program):
 
 def test_a_program_computes(guest, node):  # noqa: F811
     assert guest.must(patiently(APPS / "pipeline"), timeout=900).startswith("pipeline: ok")
+
+
+def test_a_connection_ends_under_a_stalled_completion_handler(guest, node):  # noqa: F811
+    settings = "/sys/module/slow_adapter/parameters"
+    guest.must(f"insmod {BUILD}/vm/slow_adapter/slow_adapter.ko stall_ms=200")
+    for _ in range(5):
+        guest.must(patiently(APPS / "list_devices"), timeout=900)
+    assert int(guest.must(f"echo 0 >{settings}/stall_ms; cat {settings}/stalls")) >= 5
 
 
 test_detach = test_vm.test_unload_is_refused_while_in_use_and_detach_fails_the_program

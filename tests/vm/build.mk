@@ -42,11 +42,17 @@ test-vm:
 $(B)/vm/debug/vgpu.ko: tests/vm/debug.config tests/vm/real_dma.h
 $(B)/vm/debug/vgpu.ko: VM_KBUILD_FLAGS = CC=gcc-12 KCPPFLAGS='-include $(CURDIR)/tests/vm/real_dma.h'
 
-test-vm-debug: $(B)/vm/debug/vgpu.ko
+$(B)/vm/slow_adapter/slow_adapter.ko: $(wildcard tests/debug/slow_adapter/*) tests/vm/debug.config
+	@echo "building $@"
+	@rm -rf $(@D) && mkdir -p $(@D) && ln -s $(abspath $^) $(@D)
+	@headers=$$($(VM_FETCH) debug) && $(call kbuild-in,"$$headers",$(@D),CC=gcc-12)
+
+test-vm-debug: $(B)/vm/debug/vgpu.ko $(B)/vm/slow_adapter/slow_adapter.ko
 	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/debug $(PYTEST_FLAGS)'
 
 lint-kmod: $(B)/vm/tools/checkpatch.pl
-	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES))
+	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES)) \
+		tests/debug/slow_adapter/slow_adapter.c
 	@for series in $(VM_SERIES); do \
 		echo "sparse, with Linux $$series"; \
 		$(call vm-kbuild,$$series,$(B)/vm/lint,W=1 C=1 CF=-Wsparse-error KCFLAGS=-Werror) || exit; \
