@@ -290,18 +290,31 @@ static void stall(struct rogue *rogue)
 	sleep(2);
 }
 
-TEST_F(peer, that_stalls_does_not_hold_up_a_detach)
+static void expect_closes_to_fail(struct __test_metadata *_metadata, int cause)
 {
 	void *error;
 
+	for (int i = 0; i < STALLED_THREADS; i++) {
+		pthread_join(closers[i].thread, &error);
+		EXPECT_EQ(cause, (intptr_t)error);
+	}
+}
+
+/* By the module, after a minute. In Linux 6.1, Soft-RoCE runs out of retries before that. */
+TEST_F(peer, that_stalls_is_cut_off_at_last)
+{
+	stall(&self->rogue);
+	expect_closes_to_fail(_metadata, ETIMEDOUT);
+	EXPECT_EQ(0, rig_list(self->index).counter[VGPU_ATTR_PINNED_BYTES]);
+}
+
+TEST_F(peer, that_stalls_does_not_hold_up_a_detach)
+{
 	stall(&self->rogue);
 	ASSERT_TRUE(
 		rig_counter_reaches(self->index, VGPU_ATTR_PINNED_BYTES, STALLED_THREADS * 4096));
 	ASSERT_EQ(0, rig_detach(self->index));
-	for (int i = 0; i < STALLED_THREADS; i++) {
-		pthread_join(closers[i].thread, &error);
-		EXPECT_EQ(ENODEV, (intptr_t)error);
-	}
+	expect_closes_to_fail(_metadata, ENODEV);
 }
 
 TEST(peer_that_stalls_does_not_hold_up_a_kill)
@@ -319,8 +332,7 @@ TEST(peer_that_stalls_does_not_hold_up_a_kill)
 		close(ends[0]);
 		rogue_start(&rogue, index);
 		stall(&rogue);
-		/* The peer must outlive the client, so a child keeps it open until the test ends.
-		 */
+		/* The peer must outlive the client, so a child keeps it open to the end. */
 		if (!fork() && write(ends[1], "", 1) != 1)
 			abort();
 		_exit(read(ends[1], &byte, 1));
