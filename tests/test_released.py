@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: MIT
+"""The numbers of released.txt stay. Other tests cannot tell, since both ends share a header."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, output, run
+
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+TABLE = "libvgpu/api/calls.table"
+SECTIONS = re.findall(r"^\[(.+)]$([^[]+)", (ROOT / "tests/released.txt").read_text(), re.M)
+RELEASED = {path: re.findall(r"((?:struct )?\S+)=(\S+)", text) for path, text in SECTIONS}
+
+
+def expressions(numbers):
+    structure = None
+    for name, value in numbers:
+        if name.startswith("struct "):
+            structure = name
+            yield f"sizeof({structure}) == {value}"
+        elif name.startswith("."):
+            yield f"offsetof({structure}, {name[1:]}) == {value}"
+        else:
+            yield f"{name} == {value}"
+
+
+@pytest.mark.parametrize("header", [path for path in RELEASED if path != TABLE])
+def test_a_header_keeps_its_numbers_and_layouts(header, tmp_path):
+    checks = [f'_Static_assert({each}, "{each}");' for each in expressions(RELEASED[header])]
+    assert checks
+    source = tmp_path / "released.c"
+    source.write_text("\n".join(["#include <stddef.h>", f'#include "{header}"', *checks]))
+    includes = [f"-I{folder}" for folder in (ROOT, ROOT / "libvgpu", TOOLKIT / "include")]
+    output(run("cc", "-fsyntax-only", "-D_GNU_SOURCE", *includes, source))
+
+
+def test_a_call_keeps_its_number():
+    numbered = re.findall(r"^(cu\w+) +\w+ +(\d+)\b", (ROOT / TABLE).read_text(), re.M)
+    assert dict(numbered) == dict(RELEASED[TABLE])
