@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import harness
-from harness import BUILD, Env, Result, Word
+from harness import BUILD, TOOLKIT, Env, Result, Word
 from report import Outcome, shorten
 
 DIRECT = "direct"  # in place of a link's name
@@ -130,7 +130,7 @@ def attempt(check: Check, rig: Rig) -> Outcome:
 
 def find_libraries() -> None:
     """Lets programs find the kit's libraries, and those of this machine's toolkit."""
-    toolkits = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))]
+    toolkits = [TOOLKIT]
     if nvcc := shutil.which("nvcc"):
         toolkits.append(Path(nvcc).resolve().parent.parent)
     runtimes = [path.parent for home in toolkits for path in home.glob("lib*/libcudart.so.13")]

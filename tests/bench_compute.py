@@ -3,7 +3,6 @@
 
 import argparse
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -23,8 +22,10 @@ PARTS = {
 
 def run_part(part: str, options: argparse.Namespace, folder: Path) -> int:
     key = harness.make_key(folder / f"{part}.key")
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    env = {**harness.library_path(toolkit / "lib64"), "VGPU_COMPUTE_CACHE": str(folder / part)}
+    env = {
+        **harness.library_path(harness.TOOLKIT / "lib64"),
+        "VGPU_COMPUTE_CACHE": str(folder / part),
+    }
     with contextlib.ExitStack() as stack:
         hosts = [
             stack.enter_context(

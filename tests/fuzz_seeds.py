@@ -2,7 +2,6 @@
 """Makes the fuzzers' first inputs, from what real programs load and say: fuzz_seeds.py FOLDER."""
 
 import hashlib
-import os
 import re
 import struct
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import harness
-from harness import BUILD, CONFORMANCE, ROOT, Daemon, Word, output, run
+from harness import BUILD, CONFORMANCE, ROOT, TOOLKIT, Daemon, Word, output, run
 
 FUZZ = BUILD / "tests/fuzz"
 SMALL_IMAGE = BUILD / "obj/tests/apps/conformance/kernels-size.fatbin"
@@ -188,7 +187,7 @@ def code_of_the_tests() -> Seeds:
 
 
 def compile_with_nvcc(source: Path, *options: str) -> bytes:
-    nvcc = Path(os.environ["CUDA_HOME"], "bin/nvcc")
+    nvcc = TOOLKIT / "bin/nvcc"
     with tempfile.NamedTemporaryFile() as file:
         output(run(nvcc, "--extended-lambda", *options, "-o", file.name, source, timeout=3600))
         return Path(file.name).read_bytes()

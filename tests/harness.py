@@ -15,6 +15,7 @@ from typing import IO, Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("VGPU_BUILD", "build")
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 VGPUD = BUILD / "bin/vgpud"
 VGPUCTL = BUILD / "bin/vgpuctl"
 LIBCUDA = BUILD / "lib/vgpu/libcuda.so.1"

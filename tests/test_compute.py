@@ -5,17 +5,16 @@ import math
 import os
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 import harness
-from harness import BUILD, ROOT, library_path, output, run
+from harness import BUILD, ROOT, TOOLKIT, library_path, output, run
 
 PROGRAM = BUILD / os.environ.get("VGPU_TEST_COMPUTE", "tests/apps/compute")
 EXAMPLES = BUILD / "examples/compute"
 LIBRARY = BUILD / "lib/libvgpu-compute.so.1"
-NVRTC = library_path(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "lib64")
+NVRTC = library_path(TOOLKIT / "lib64")
 ROUNDS = int(os.environ.get("VGPU_TEST_ROUNDS", "24"))
 SMALL = {"VGPU_CPU_MEMORY": "8"}
 CASES = [

@@ -2,18 +2,16 @@
 """The CPU device's exports and variables. Its calls are tested in unit/test_cpu_*.c."""
 
 import json
-import os
 import re
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
-from harness import BUILD, output, run, run_on_cpu
+from harness import BUILD, TOOLKIT, output, run, run_on_cpu
 
 DRIVER = BUILD / "lib/vgpu/libvgpu-cpu.so"
-NVCC = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin/nvcc"
+NVCC = TOOLKIT / "bin/nvcc"
 INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, NO_BINARY, NOT_SUPPORTED = 1, 100, 101, 209, 801
 
 PRELUDE = """

@@ -1,17 +1,14 @@
 # SPDX-License-Identifier: MIT
 """libcuda.so.1 as a file that loads into strangers' processes, and the devices that it finds."""
 
-import os
 import re
 import shutil
 import socket
-from pathlib import Path
 
 import pytest
 
-from harness import APPS, LIBCUDA, library_path, output, run
+from harness import APPS, LIBCUDA, TOOLKIT, library_path, output, run
 
-TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 LIST_DEVICES = APPS / "list_devices"
 
 

@@ -1,15 +1,12 @@
 # SPDX-License-Identifier: MIT
 """The numbers of released.txt stay. Other tests cannot tell, since both ends share a header."""
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
-from harness import ROOT, output, run
+from harness import ROOT, TOOLKIT, output, run
 
-TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 TABLE = "libvgpu/api/calls.table"
 SECTIONS = re.findall(r"^\[(.+)]$([^[]+)", (ROOT / "tests/released.txt").read_text(), re.M)
 RELEASED = {path: re.findall(r"((?:struct )?\S+)=(\S+)", text) for path, text in SECTIONS}

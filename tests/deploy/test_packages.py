@@ -2,14 +2,12 @@
 """The packages of "make deb", and "make install", in roots fresh from debootstrap."""
 
 import hashlib
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 from roots import INSTALL, Root, machine, minimal
 
-from harness import APPS, BUILD, ROOT, output, run
+from harness import APPS, BUILD, ROOT, TOOLKIT, output, run
 
 PACKAGES = sorted((BUILD / "deb").glob("*.deb"))
 NAMES = " ".join(file.name.split("_")[0] for file in PACKAGES)
@@ -54,7 +52,7 @@ def test_no_package_has_a_file_of_the_toolkit(scratch):
 
     for package in PACKAGES:
         output(run("dpkg-deb", "--extract", package, scratch))
-    ours, theirs = files(scratch), files(Path(os.environ["CUDA_HOME"]).resolve())
+    ours, theirs = files(scratch), files(TOOLKIT.resolve())
     assert ours and theirs
     sizes = {file.stat().st_size for file in ours}
     alike = {digest(file) for file in theirs if file.stat().st_size in sizes}
