@@ -5,6 +5,7 @@
 #include "call.h"
 #include "logs.h"
 #include "names.h"
+#include "settings.h"
 #include "stream.h"
 
 /* After these, the driver fails all work in the context. */
@@ -49,7 +50,7 @@ CUresult call_queue(const struct route *route, struct call *call)
 {
 	CUresult result;
 
-	if (route->stream && (route->must_wait || route->host->captures) &&
+	if ((route->must_wait || (route->stream && route->host->captures)) &&
 	    !(call->effects & CALL_GATED))
 		return call_wait(route, call);
 
@@ -105,13 +106,14 @@ CUresult call_answer_locally(const struct route *route, CUresult result)
 CUresult call_cached(const struct route *route, struct call *call)
 {
 	struct memo *memo = &route->host->memo;
-	uint64_t epoch = memo->epoch;
+	struct settings_stamp settings = settings_stamp(route);
+	uint64_t scope = context_of(route) ^ settings.hash, epoch = memo->epoch;
 	CUresult result;
 
-	if (memo_recall(memo, context_of(route), call))
+	if (memo_recall(memo, scope, call))
 		return CUDA_SUCCESS;
 	result = call_wait(route, call);
-	if (!result)
-		memo_keep(memo, epoch, context_of(route), call);
+	if (!result && settings_held_since(route, settings))
+		memo_keep(memo, epoch, scope, call);
 	return result;
 }

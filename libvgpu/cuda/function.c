@@ -33,15 +33,19 @@ static CUresult function_of_kernel(const struct route *route, CUkernel handle, C
 CUresult route_function(struct route *route, CUfunction *handle)
 {
 	struct function *function = object_find(HANDLE_FUNCTION, *handle);
+	CUresult result;
 
 	if (!function && !route->context)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	if (!function)
-		return function_of_kernel(route, (CUkernel)*handle, handle);
-
-	/* A question about a function goes to its own context. */
-	*route = (struct route){};
-	return route_into(route, function->object.context);
+	if (function) {
+		/* A question about a function goes to its own context. */
+		*route = (struct route){};
+		result = route_into(route, function->object.context);
+	} else {
+		result = function_of_kernel(route, (CUkernel)*handle, handle);
+	}
+	route->function = *handle;
+	return result;
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
@@ -101,67 +105,6 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 CUresult cuKernelGetParamInfo(CUkernel handle, size_t index, size_t *offset, size_t *size)
 {
 	return cuFuncGetParamInfo((CUfunction)handle, index, offset, size);
-}
-
-static void note_change(const void *handle)
-{
-	struct signature *signature;
-
-	pthread_rwlock_rdlock(&signatures_in_use);
-	if (!find_signature(handle, &signature))
-		signature->changes++;
-	pthread_rwlock_unlock(&signatures_in_use);
-}
-
-/*
- * Libraries set an attribute again before every launch. That changes nothing, and must neither take
- * a round trip nor outdate the cached answers. @device is 0 for a function.
- */
-static CUresult set_attribute(const struct route *route, void *handle, CUdevice device,
-			      CUfunction_attribute attribute, int value)
-{
-	struct function *function = function_find(handle);
-	uint64_t place = (route->host->index + 1) << 16 | device << 8 | (uint8_t)attribute;
-	uint64_t setting = place << 32 | (uint32_t)value;
-	_Atomic uint64_t *known;
-	CUresult result;
-
-	if (!function)
-		return CUDA_ERROR_INVALID_HANDLE;
-	known = &function->settings[(unsigned int)attribute % ARRAY_SIZE(function->settings)];
-	if (*known == setting && attribute == (uint8_t)attribute)
-		return CUDA_SUCCESS;
-
-	pthread_mutex_lock(&route->host->locks.attributes);
-	*known = 0;
-	result = function->library
-			 ? remote_cuKernelSetAttribute(route, attribute, value, handle, device)
-			 : remote_cuFuncSetAttribute(route, handle, attribute, value);
-	if (!result) {
-		note_change(handle);
-		*known = setting;
-	}
-	pthread_mutex_unlock(&route->host->locks.attributes);
-	return result;
-}
-
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
-{
-	struct route route = {};
-
-	return route_current(&route) ?:
-	       route_function(&route, &function) ?:
-	       set_attribute(&route, function, 0, attribute, value);
-}
-
-CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel,
-			      CUdevice device)
-{
-	struct route route = {};
-
-	return route_device(&route, &device) ?:
-	       route_kernel(&route, &kernel) ?:
-	       set_attribute(&route, kernel, device, attribute, value);
 }
 
 /* The callback is here, so the search is too: the largest block that fills a multiprocessor best.

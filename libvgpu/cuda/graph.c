@@ -187,7 +187,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 
 	if (result)
 		return result;
-	memo_launch_forget(&route.host->memo, hash_of(executable));
+	memo_forget_accepted(&route.host->memo, hash_of(executable));
 	return counted(-1, remote_cuGraphExecDestroy(&route, executable));
 }
 
@@ -201,10 +201,10 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 	if (result)
 		return result;
 	shares_begin_launch(&route, true);
-	route.must_wait = !memo_launch_known(&route.host->memo, hash_of(executable));
+	route.must_wait = !memo_is_accepted(&route.host->memo, hash_of(executable));
 	result = shares_end_launch(&route, remote_cuGraphLaunch(&route, executable, stream));
 	if (!result && route.must_wait)
-		memo_launch_keep(&route.host->memo, hash_of(executable));
+		memo_accept(&route.host->memo, hash_of(executable));
 	return result ?: stream_finish_launch(&route);
 }
 

@@ -12,8 +12,8 @@
 struct host_locks {
 	pthread_mutex_t primaries; /* recursive: closing one runs destructors, which call back */
 	pthread_mutex_t variables;
-	pthread_mutex_t attributes; /* of functions */
-	pthread_mutex_t pairs;	    /* for its share of bridge_queue()'s calls */
+	pthread_mutex_t settings; /* of functions */
+	pthread_mutex_t pairs;	  /* for its share of bridge_queue()'s calls */
 };
 
 struct host {

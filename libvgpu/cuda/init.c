@@ -152,7 +152,7 @@ static void start_host(struct host *host, unsigned int index)
 	host->index = index;
 	host->locks = (struct host_locks){ .primaries = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
 					   .variables = PTHREAD_MUTEX_INITIALIZER,
-					   .attributes = PTHREAD_MUTEX_INITIALIZER,
+					   .settings = PTHREAD_MUTEX_INITIALIZER,
 					   .pairs = PTHREAD_MUTEX_INITIALIZER };
 	memo_init(&host->memo);
 	shares_init(&host->shares);

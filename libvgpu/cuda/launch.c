@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
  * What the driver refuses at the call must be refused at the call. So the client checks the grid,
- * and waits for the first launch of a function with any other settings; later ones are queued.
+ * and waits for the first launch of a function with any other shape; later ones are queued.
  */
 #include <alloca.h>
 
 #include "call.h"
 #include "launch.h"
 #include "names.h"
+#include "settings.h"
 #include "stream.h"
 
 struct launch {
@@ -92,25 +93,25 @@ CUresult launch_pack(const struct signature *signature, void **parameters, char 
 	return CUDA_SUCCESS;
 }
 
-static uint64_t hash_settings(const struct route *route, const struct launch *launch,
-			      uint32_t changes)
+static uint64_t hash_launch(const struct route *route, const struct launch *launch,
+			    uint64_t settings)
 {
 	const struct launch_request *request = &launch->request;
 	const uint32_t *grid = request->grid, *block = request->block;
-	const uint64_t settings[] = {
+	const uint64_t words[] = {
 		route->context->id,
 		request->function,
 		(uint64_t)block[0] << 32 | block[1],
 		(uint64_t)block[2] << 32 | request->shared_size,
-		(uint64_t)changes << 32 | launch->arguments.iov_len << 8 | request->flags,
+		settings ^ (launch->arguments.iov_len << 8 | request->flags),
 		launch->grid_matters ? (uint64_t)grid[0] << 32 | grid[1] << 16 | grid[2] : 0,
 	};
 	uint64_t hash = 0;
 
 	/* A sum, so that no multiplication waits for another. */
 #pragma GCC unroll 6
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		hash += memo_mix(memo_mix(0, i + 1), settings[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		hash += memo_mix(memo_mix(0, i + 1), words[i]);
 	return memo_hash(hash, launch->attributes,
 			 request->attribute_count * sizeof(CUlaunchAttribute));
 }
@@ -126,9 +127,9 @@ static struct call describe_call(struct launch *launch)
 }
 
 static CUresult send(struct route *route, struct launch *launch, struct function *function,
-		     uint32_t changes)
+		     uint64_t settings)
 {
-	uint64_t hash = hash_settings(route, launch, changes);
+	uint64_t hash = hash_launch(route, launch, settings);
 	struct call call = describe_call(launch);
 	CUresult result =
 		share_mentioned(route, launch->arguments.iov_base, launch->arguments.iov_len);
@@ -139,10 +140,10 @@ static CUresult send(struct route *route, struct launch *launch, struct function
 
 	call.effects = CALL_HOLDS | CALL_WORKS;
 	route->must_wait =
-		function->accepted != hash && !memo_launch_known(&route->host->memo, hash);
+		function->accepted != hash && !memo_is_accepted(&route->host->memo, hash);
 	result = shares_end_launch(route, call_queue(route, &call));
 	if (!result && route->must_wait)
-		memo_launch_keep(&route->host->memo, hash);
+		memo_accept(&route->host->memo, hash);
 	if (!result && function->accepted != hash)
 		function->accepted = hash;
 	return result ?: stream_finish_launch(route);
@@ -152,7 +153,7 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 {
 	CUresult result = CUDA_ERROR_INVALID_HANDLE;
 	struct function *function;
-	uint32_t changes = 0;
+	uint64_t settings = 0;
 
 	pthread_rwlock_rdlock(&signatures_in_use);
 	function = function_find(handle);
@@ -160,7 +161,7 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 							     context_root(route->context)))) {
 		const struct signature *signature = function->signature;
 
-		changes = signature->changes;
+		settings = settings_hash(signature, route->context->device);
 		result = CUDA_SUCCESS;
 		if (launch->arguments.iov_base) {
 			launch->request.flags |= LAUNCH_PACKED;
@@ -172,7 +173,7 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 		}
 	}
 	pthread_rwlock_unlock(&signatures_in_use);
-	result = result ?: send(route, launch, function, changes);
+	result = result ?: send(route, launch, function, settings);
 	launch->arguments = (struct iovec){};
 	return result;
 }
@@ -226,6 +227,7 @@ static CUresult ask_about_clusters(int *answer, CUfunction function, const CUlau
 		 read_config(&route, &launch, config, function, question | LAUNCH_PACKED);
 	if (result)
 		return result;
+	route.function = function;
 	call = describe_call(&launch);
 	call.reply = answer;
 	call.reply_size = sizeof(*answer);

@@ -232,6 +232,7 @@ CUresult route_kernel(struct route *route, CUkernel *handle)
 	struct function *kernel = object_find(HANDLE_KERNEL, *handle);
 	CUresult result = CUDA_ERROR_INVALID_HANDLE;
 
+	route->function = *handle;
 	if (likely(kernel && kernel->hosts & host_bit(route->host)))
 		return CUDA_SUCCESS;
 

@@ -5,7 +5,7 @@
 
 struct answer {
 	uint64_t epoch;
-	uint64_t context;
+	uint64_t scope;
 	uint16_t number;
 	size_t request_size;
 	char bytes[]; /* the request, then the reply */
@@ -32,48 +32,70 @@ static size_t request_size(const struct call *call)
 	return call->request[0].iov_len + call->request[1].iov_len;
 }
 
-static struct answer **place_of(struct memo *memo, uint64_t context, const struct call *call)
+static struct answer **set_of(struct memo *memo, uint64_t scope, const struct call *call)
 {
-	uint64_t hash = memo_hash(call->number, &context, sizeof(context));
+	uint64_t hash = memo_hash(call->number, &scope, sizeof(scope));
 
 	for (int i = 0; i < 2; i++)
 		hash = memo_hash(hash, call->request[i].iov_base, call->request[i].iov_len);
-	return &memo->answers[hash % MEMO_ANSWERS];
+	return memo->answers[hash % MEMO_ANSWER_SETS];
 }
 
-static bool answers(const struct answer *answer, uint64_t context, const struct call *call)
+static bool answers(const struct answer *answer, uint64_t scope, const struct call *call)
 {
 	const struct iovec *head = &call->request[0], *tail = &call->request[1];
 
-	return answer->context == context && answer->number == call->number &&
+	return answer && answer->scope == scope && answer->number == call->number &&
 	       answer->request_size == request_size(call) &&
 	       !memcmp(answer->bytes, head->iov_base, head->iov_len) &&
 	       (!tail->iov_len ||
 		!memcmp(answer->bytes + head->iov_len, tail->iov_base, tail->iov_len));
 }
 
-bool memo_recall(struct memo *memo, uint64_t context, struct call *call)
+/* The way that holds the answer to @call, or else the one that was longest unused. */
+static int way_of(struct answer **set, uint64_t scope, const struct call *call)
 {
-	struct answer **place = place_of(memo, context, call);
+	int way = 0;
+
+	while (way < MEMO_ANSWER_WAYS - 1 && !answers(set[way], scope, call))
+		way++;
+	return way;
+}
+
+static void put_first(struct answer **set, int vacated, struct answer *answer)
+{
+	for (int way = vacated; way; way--)
+		set[way] = set[way - 1];
+	set[0] = answer;
+}
+
+bool memo_recall(struct memo *memo, uint64_t scope, struct call *call)
+{
+	struct answer **set = set_of(memo, scope, call);
 	bool known;
+	int way;
 
 	pthread_mutex_lock(&memo->lock);
-	known = *place && (*place)->epoch == memo->epoch && answers(*place, context, call);
-	if (known)
-		memcpy(call->reply, (*place)->bytes + request_size(call), call->reply_size);
+	way = way_of(set, scope, call);
+	known = answers(set[way], scope, call) && set[way]->epoch == memo->epoch;
+	if (known) {
+		memcpy(call->reply, set[way]->bytes + request_size(call), call->reply_size);
+		put_first(set, way, set[way]);
+	}
 	pthread_mutex_unlock(&memo->lock);
 	return known;
 }
 
-void memo_keep(struct memo *memo, uint64_t epoch, uint64_t context, const struct call *call)
+void memo_keep(struct memo *memo, uint64_t epoch, uint64_t scope, const struct call *call)
 {
 	struct answer *answer = malloc(sizeof(*answer) + request_size(call) + call->reply_size);
-	struct answer **place = place_of(memo, context, call);
+	struct answer **set = set_of(memo, scope, call);
 	char *end;
+	int way;
 
 	if (!answer)
 		return;
-	*answer = (struct answer){ epoch, context, call->number, request_size(call) };
+	*answer = (struct answer){ epoch, scope, call->number, request_size(call) };
 	end = answer->bytes;
 	for (int i = 0; i < 2; i++)
 		if (call->request[i].iov_len)
@@ -81,31 +103,32 @@ void memo_keep(struct memo *memo, uint64_t epoch, uint64_t context, const struct
 	memcpy(end, call->reply, call->reply_size);
 
 	pthread_mutex_lock(&memo->lock);
-	free(*place);
-	*place = answer;
+	way = way_of(set, scope, call);
+	free(set[way]);
+	put_first(set, way, answer);
 	pthread_mutex_unlock(&memo->lock);
 }
 
-bool memo_launch_known(struct memo *memo, uint64_t hash)
+bool memo_is_accepted(struct memo *memo, uint64_t hash)
 {
-	for (int way = 0; way < MEMO_LAUNCH_WAYS; way++)
-		if (memo->launches[hash % MEMO_LAUNCH_SETS][way] == hash)
+	for (int way = 0; way < MEMO_ACCEPTED_WAYS; way++)
+		if (memo->accepted[hash % MEMO_ACCEPTED_SETS][way] == hash)
 			return true;
 	return false;
 }
 
-void memo_launch_keep(struct memo *memo, uint64_t hash)
+void memo_accept(struct memo *memo, uint64_t hash)
 {
-	_Atomic uint64_t *set = memo->launches[hash % MEMO_LAUNCH_SETS];
+	_Atomic uint64_t *set = memo->accepted[hash % MEMO_ACCEPTED_SETS];
 
-	for (int way = MEMO_LAUNCH_WAYS - 1; way; way--)
+	for (int way = MEMO_ACCEPTED_WAYS - 1; way; way--)
 		set[way] = set[way - 1];
 	set[0] = hash;
 }
 
-void memo_launch_forget(struct memo *memo, uint64_t hash)
+void memo_forget_accepted(struct memo *memo, uint64_t hash)
 {
-	for (int way = 0; way < MEMO_LAUNCH_WAYS; way++)
-		if (memo->launches[hash % MEMO_LAUNCH_SETS][way] == hash)
-			memo->launches[hash % MEMO_LAUNCH_SETS][way] = 0;
+	for (int way = 0; way < MEMO_ACCEPTED_WAYS; way++)
+		if (memo->accepted[hash % MEMO_ACCEPTED_SETS][way] == hash)
+			memo->accepted[hash % MEMO_ACCEPTED_SETS][way] = 0;
 }

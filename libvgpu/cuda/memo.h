@@ -5,23 +5,24 @@
 
 #include "connection.h"
 
-#define MEMO_ANSWERS 4096
-#define MEMO_LAUNCH_SETS 4096
-#define MEMO_LAUNCH_WAYS 4
+#define MEMO_ANSWER_SETS 4096
+#define MEMO_ANSWER_WAYS 8
+#define MEMO_ACCEPTED_SETS 4096
+#define MEMO_ACCEPTED_WAYS 4
 
 struct memo {
 	_Atomic uint64_t epoch; /* a setter starts the next, which outdates the answers */
 	pthread_mutex_t lock;
-	struct answer *answers[MEMO_ANSWERS];
-	_Atomic uint64_t launches[MEMO_LAUNCH_SETS][MEMO_LAUNCH_WAYS];
+	struct answer *answers[MEMO_ANSWER_SETS][MEMO_ANSWER_WAYS]; /* the last used first */
+	_Atomic uint64_t accepted[MEMO_ACCEPTED_SETS][MEMO_ACCEPTED_WAYS];
 };
 
 void memo_init(struct memo *memo);
 
-/* Fills in @call's reply. */
-bool memo_recall(struct memo *memo, uint64_t context, struct call *call);
+/* Fills in @call's reply. @scope stands for what else the answer depends on. */
+bool memo_recall(struct memo *memo, uint64_t scope, struct call *call);
 /* @epoch is the one from before the call. */
-void memo_keep(struct memo *memo, uint64_t epoch, uint64_t context, const struct call *call);
+void memo_keep(struct memo *memo, uint64_t epoch, uint64_t scope, const struct call *call);
 
 static inline uint64_t memo_mix(uint64_t hash, uint64_t word)
 {
@@ -31,9 +32,10 @@ static inline uint64_t memo_mix(uint64_t hash, uint64_t word)
 
 uint64_t memo_hash(uint64_t hash, const void *bytes, size_t size);
 
-/* By hash alone: a collision costs no more than an error that comes late. */
-bool memo_launch_known(struct memo *memo, uint64_t hash);
-void memo_launch_keep(struct memo *memo, uint64_t hash);
-void memo_launch_forget(struct memo *memo, uint64_t hash);
+/* Calls that need not wait again. By hash alone: a collision costs no more than an error that comes
+ * late. */
+bool memo_is_accepted(struct memo *memo, uint64_t hash);
+void memo_accept(struct memo *memo, uint64_t hash);
+void memo_forget_accepted(struct memo *memo, uint64_t hash);
 
 #endif

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "program.h"
+#include "settings.h"
 
 pthread_mutex_t loader = PTHREAD_MUTEX_INITIALIZER;
 pthread_rwlock_t signatures_in_use = PTHREAD_RWLOCK_INITIALIZER;
@@ -102,8 +103,11 @@ void program_free(struct program *program, struct function **functions, uint32_t
 	pthread_rwlock_unlock(&signatures_in_use);
 
 	free(functions);
-	if (program)
-		free(program->reply);
+	if (!program)
+		return;
+	for (uint32_t i = 0; i < program->count; i++)
+		settings_free(&program->signatures[i]);
+	free(program->reply);
 	free(program);
 }
 

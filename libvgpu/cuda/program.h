@@ -13,7 +13,7 @@ struct signature {
 	const struct parameter *parameters;
 	uint32_t parameter_count;
 	uint32_t arguments_size;
-	_Atomic uint32_t changes; /* of attributes, after which a launch may be refused */
+	struct settings *_Atomic settings; /* for each device; NULL until there are any */
 };
 
 /* What a module or a library holds. A library's modules share its program. */
@@ -53,7 +53,6 @@ struct function {
 	struct library *library;
 	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
 	struct old_launch *old_launch;
-	_Atomic uint64_t settings[4]; /* some that are known to be in force: see function.c */
 	_Atomic uint64_t accepted; /* its last launch's hash, which the memo may have forgotten */
 };
 

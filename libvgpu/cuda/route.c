@@ -49,6 +49,7 @@ CUresult route_device(struct route *route, CUdevice *ordinal)
 	if (route->host && route->host != device->host)
 		return CUDA_ERROR_INVALID_DEVICE;
 	route->host = device->host;
+	route->device = device;
 	*ordinal = device->remote;
 	return CUDA_SUCCESS;
 }

@@ -14,7 +14,9 @@ struct route {
 	struct host *host;
 	struct context *context; /* NULL in a call about a device or a library */
 	struct stream *stream;
-	bool must_wait; /* even for work that is usually queued */
+	struct device *device; /* if the call names one */
+	void *function;	       /* the handle of a function or a kernel that the call is about */
+	bool must_wait;	       /* even for work that is usually queued */
 };
 
 CUresult route_current(struct route *route);

@@ -6,6 +6,7 @@
 
 #define LAUNCHES 10000
 #define REPEATS 100
+#define QUESTIONS 2000 /* a step of ResNet-50 asks about half as many */
 #define COPY_SIZE (64 * MIB)
 
 static uint64_t report(const char *name, uint64_t value)
@@ -79,7 +80,7 @@ CASE(counters, steady_loop, VGPU_ONLY)
 	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 1);
 }
 
-/* As cuDNN and PyTorch do before each launch. */
+/* As libraries do before each launch. */
 static void set_and_launch(CUdeviceptr word, CUevent event, int shared_size)
 {
 	const CUfunction_attribute limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -87,12 +88,13 @@ static void set_and_launch(CUdeviceptr word, CUevent event, int shared_size)
 
 	OK(cuFuncSetAttribute(gpu.mix, limit, shared_size));
 	OK(cuFuncSetAttribute(gpu.mix, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100));
+	OK(cuFuncSetCacheConfig(gpu.mix, CU_FUNC_CACHE_PREFER_SHARED));
 	OK(cuFuncGetAttribute(&value, limit, gpu.mix));
 	EXPECT_EQ(value, shared_size);
 	make_local_calls(word, event);
 }
 
-CASE(counters, repeated_settings, VGPU_ONLY)
+static void expect_settings_not_to_wait(int sizes)
 {
 	struct usage start;
 	CUdeviceptr word;
@@ -101,15 +103,46 @@ CASE(counters, repeated_settings, VGPU_ONLY)
 	open_device(0);
 	word = new_word(0);
 	event = new_event(0);
-	for (int i = 0; i < 3; i++)
-		set_and_launch(word, event, i % 2 ? 2048 : 1024);
+	for (int i = 0; i < 2 * sizes; i++)
+		set_and_launch(word, event, i % sizes * KIB);
 	OK(cuCtxSynchronize());
 
 	start = usage_since(NULL);
-	for (int i = 0; i < 100; i++)
-		set_and_launch(word, event, 1024);
+	for (int i = 0; i < REPEATS; i++)
+		set_and_launch(word, event, i % sizes * KIB);
 	OK(cuCtxSynchronize());
 	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 1);
+}
+
+CASE(counters, repeated_settings, VGPU_ONLY)
+{
+	expect_settings_not_to_wait(1);
+}
+
+CASE(counters, settings_that_take_turns, VGPU_ONLY)
+{
+	expect_settings_not_to_wait(3);
+}
+
+static void ask_many_questions(void)
+{
+	int blocks;
+
+	for (int size = 0; size < QUESTIONS; size++)
+		OK(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, gpu.fill, 32, size));
+}
+
+CASE(counters, answers_outlast_each_other_and_another_functions_settings, VGPU_ONLY)
+{
+	struct usage start;
+
+	open_device(0);
+	ask_many_questions();
+	OK(cuFuncSetAttribute(gpu.mix, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, KIB));
+
+	start = usage_since(NULL);
+	ask_many_questions();
+	EXPECT_EQ(report("round_trips", usage_since(&start).round_trips), 0);
 }
 
 CASE(counters, small_download_and_sync, VGPU_ONLY)
