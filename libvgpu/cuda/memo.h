@@ -32,8 +32,7 @@ static inline uint64_t memo_mix(uint64_t hash, uint64_t word)
 
 uint64_t memo_hash(uint64_t hash, const void *bytes, size_t size);
 
-/* Calls that need not wait again. By hash alone: a collision costs no more than an error that comes
- * late. */
+/* Calls that need not wait again. By hash alone: a collision only makes an error come late. */
 bool memo_is_accepted(struct memo *memo, uint64_t hash);
 void memo_accept(struct memo *memo, uint64_t hash);
 void memo_forget_accepted(struct memo *memo, uint64_t hash);

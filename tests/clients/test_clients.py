@@ -21,6 +21,9 @@ PROGRAMS = Path(__file__).parent / "programs"
 TIMEOUT = 600
 COMPLAINT = re.compile(r"vgpu: .* is not supported.*|.* failed after it had returned.*")
 ALLOCATORS = ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync")
+# A step reads its loss or token. With a loader and a loss scaler, it also reads a flag and queries
+# two events. One of more calls than a stream may be ahead can wait once more, for the GPU.
+MOST_ROUND_TRIPS = {"resnet": 2, "resnet_loader": 5, "transformer": 2, "generation": 1}
 
 on_each_runtime = pytest.mark.parametrize("runtime", ["cuda12", "cuda13"])
 
@@ -94,6 +97,19 @@ def test_pytorch_call_sequence(start, dry_run, runtime, allocator):
         assert 1 <= step["round_trips"] < step["calls"] / 2
     else:
         assert step["round_trips"] == 1
+
+
+def test_gpu_kit_workloads_call_sequence(start, dry_run, tmp_path):
+    cases = list(MOST_ROUND_TRIPS)
+    result = start(
+        dry_run, "cuda13", "stopwatch", *cases, TURNS=str(tmp_path / "turns"), ROUNDS="2"
+    )
+    assert_passed(result, cases)
+
+    counted = dict(re.findall(r"^figure (\w+)\.round_trips (.+)$", result.stdout, re.MULTILINE))
+    print(f"round trips of a warm step: {counted}")
+    for name, most in MOST_ROUND_TRIPS.items():
+        assert 1 <= float(counted[name]) <= most, name
 
 
 @pytest.fixture
