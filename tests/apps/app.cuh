@@ -8,15 +8,14 @@
 #include <cstdlib>
 #include <vector>
 
-#define CHECK(call) check_status(call, #call)
+#define CHECK(call) (report_failure(call, #call) ? exit(EXIT_FAILURE) : void())
 
-inline void check_status(cudaError_t status, const char *call)
+inline bool report_failure(cudaError_t status, const char *call)
 {
-	if (status == cudaSuccess)
-		return;
-	fprintf(stderr, "%s: %s (%s)\n", call, cudaGetErrorString(status),
-		cudaGetErrorName(status));
-	exit(EXIT_FAILURE);
+	if (status != cudaSuccess)
+		fprintf(stderr, "%s: %s (%s)\n", call, cudaGetErrorString(status),
+			cudaGetErrorName(status));
+	return status != cudaSuccess;
 }
 
 /* Whole numbers below @limit, so that float arithmetic on them is exact in any order. */

@@ -5,6 +5,7 @@
  *
  * With the argument "endless" it says when it has begun, and goes on until SIGUSR1.
  */
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <thread>
@@ -17,7 +18,12 @@ constexpr size_t SHARED_WORDS = 64 * 1024;
 constexpr int BLOCK = 64;
 constexpr int LAUNCHES = 200;
 
-static volatile sig_atomic_t endless;
+static std::atomic<bool> endless;
+
+/* A thread that fails must not call exit(): the runtime would free what the other is using. */
+struct failure {
+};
+#define TRY(call) (report_failure(call, #call) ? throw failure() : void())
 
 __host__ __device__ uint32_t stirred(uint32_t value, uint32_t salt)
 {
@@ -59,7 +65,7 @@ class work
 	{
 		if (memcmp(values, wanted, count * 4)) {
 			fprintf(stderr, "mixed_work: wrong bytes after %s\n", step);
-			exit(EXIT_FAILURE);
+			throw failure();
 		}
 		for (size_t i = 0; i < count; i += 61)
 			digest = stirred(digest, values[i]);
@@ -78,7 +84,7 @@ class work
 
 	void copy(void *to, const void *from, size_t count)
 	{
-		CHECK(cudaMemcpyAsync(to, from, count * 4, cudaMemcpyDefault, stream));
+		TRY(cudaMemcpyAsync(to, from, count * 4, cudaMemcpyDefault, stream));
 	}
 
 	void there_and_back(uint32_t *host, size_t count)
@@ -88,15 +94,15 @@ class work
 		copy(device, host, count);
 		launch(3);
 		copy(host, device + WORDS - count, count);
-		CHECK(cudaStreamSynchronize(stream));
+		TRY(cudaStreamSynchronize(stream));
 		expect("a copy", host, &model[WORDS - count], count);
 	}
 
 	void pitched(size_t width, size_t pitch, size_t rows)
 	{
 		fill(pageable.data(), pitch * rows);
-		CHECK(cudaMemcpy2DAsync(device, width * 4, pageable.data(), pitch * 4, width * 4,
-					rows, cudaMemcpyDefault, stream));
+		TRY(cudaMemcpy2DAsync(device, width * 4, pageable.data(), pitch * 4, width * 4,
+				      rows, cudaMemcpyDefault, stream));
 		for (size_t row = 0; row < rows; row++)
 			memcpy(&model[row * width], &pageable[row * pitch], width * 4);
 	}
@@ -109,10 +115,10 @@ class work
 	void through_a_callback()
 	{
 		copy(pinned, device, BLOCK);
-		CHECK(cudaLaunchHostFunc(stream, stir_pinned, pinned));
+		TRY(cudaLaunchHostFunc(stream, stir_pinned, pinned));
 		copy(device, pinned, BLOCK);
 		stir_model(model.data(), 1, 7);
-		CHECK(cudaStreamSynchronize(stream));
+		TRY(cudaStreamSynchronize(stream));
 	}
 
 	void through_managed_memory()
@@ -123,7 +129,7 @@ class work
 		memcpy(pageable.data(), managed, SHARED_WORDS * 4);
 		stir<<<1, BLOCK, 0, stream>>>(managed, SHARED_WORDS / BLOCK, salt);
 		stir_model(pageable.data(), SHARED_WORDS / BLOCK, salt);
-		CHECK(cudaStreamSynchronize(stream));
+		TRY(cudaStreamSynchronize(stream));
 		expect("a kernel on managed memory", managed, pageable.data(), SHARED_WORDS);
 	}
 
@@ -132,16 +138,17 @@ class work
 		cudaEvent_t event;
 		cudaError_t status;
 
-		CHECK(cudaEventCreate(&event));
-		CHECK(cudaEventRecord(event, stream));
+		TRY(cudaEventCreate(&event));
+		TRY(cudaEventRecord(event, stream));
 		while ((status = cudaEventQuery(event)) == cudaErrorNotReady)
 			usleep(100);
-		CHECK(status);
-		CHECK(cudaEventDestroy(event));
+		TRY(status);
+		TRY(cudaEventDestroy(event));
 	}
 
       public:
 	uint32_t digest = 0;
+	bool failed = false;
 
 	/* Only one thread has managed memory, so that the other's kernels never touch any. */
 	work(uint32_t seed, bool with_managed)
@@ -170,7 +177,7 @@ class work
 		if (managed)
 			through_managed_memory();
 		copy(pinned, device, WORDS);
-		CHECK(cudaStreamSynchronize(stream));
+		TRY(cudaStreamSynchronize(stream));
 		expect("a round", pinned, model.data(), WORDS);
 	}
 };
@@ -182,9 +189,14 @@ int main(int argc, char **argv)
 
 	work first(1, true), second(2, false);
 	auto rounds = [](work *each) {
-		do
-			each->round();
-		while (endless);
+		try {
+			do
+				each->round();
+			while (endless);
+		} catch (const failure &) {
+			each->failed = true;
+			endless = false;
+		}
 	};
 
 	if (endless) {
@@ -194,6 +206,8 @@ int main(int argc, char **argv)
 	std::thread other(rounds, &second);
 	rounds(&first);
 	other.join();
+	if (first.failed || second.failed)
+		return EXIT_FAILURE;
 	printf("mixed_work: ok, digests %08x %08x\n", first.digest, second.digest);
 	return EXIT_SUCCESS;
 }
