@@ -51,6 +51,15 @@ def test_verdicts_are_as_documented(fields, expected, start_daemon):
         assert totals(daemon)["clients"] == (expected == control.ACCEPTED)
 
 
+def test_a_worker_whose_client_leaves_before_tls_ends_with_one_line(start_daemon):
+    daemon = start_daemon()
+    connection, greeting = visit(daemon.port)
+    with connection:
+        assert verdict(connection, request(daemon.key, greeting)) == control.ACCEPTED
+    wait_for(lambda: not workers(daemon), "the worker to end")
+    assert daemon.log().count("the TLS handshake failed") == 1
+
+
 def test_a_stranger_gets_no_worker_and_learns_nothing_of_the_gpus(start_daemon, tmp_path):
     daemon, other = start_daemon(), make_key(tmp_path / "other")
     for ordinal in 0, 5:

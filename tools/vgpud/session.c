@@ -54,12 +54,12 @@ void session_main(const char *page_fd, const char *driver)
 	welcome_prepare(&page->ticket);
 	if (sandbox_enter(page->ticket.sandbox, driver) != page->ticket.sandbox ||
 	    worker_join_account(page->ticket.account_fd, page->ticket.seat, page->ticket.ordinals))
-		tool_die(EXIT_FAILURE, "cannot start a worker for %s: %m", page->ticket.peer.name);
+		tool_abort("cannot start a worker for %s: %m", page->ticket.peer.name);
 
 	image_cache_open(page->ticket.image_cache_fd);
 	meetings_prepare(page->ticket.fd, page->ticket.link == VGPU_LINK_TLS);
 	link = start_link(page, &error);
 	if (!link)
-		tool_die(EXIT_FAILURE, "lost %s: %s", page->ticket.peer.name, error.text);
+		tool_abort("lost %s: %s", page->ticket.peer.name, error.text);
 	worker_serve(driver, link, &page->usage);
 }
