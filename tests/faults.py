@@ -124,6 +124,19 @@ class Work:
         assert "cudaErrorDevicesUnavailable" in result.stderr
 
 
+def freeze(pid: int) -> None:
+    """Waits for every thread to stop: until then, one may still answer."""
+
+    def is_running_thread(task: Path) -> bool:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return "State:\tT" not in (task / "status").read_text()
+        return False
+
+    os.kill(pid, signal.SIGSTOP)
+    tasks = Path(f"/proc/{pid}/task")
+    harness.wait_for(lambda: not any(map(is_running_thread, tasks.iterdir())), f"{pid} to stop")
+
+
 def is_running(pid: int) -> bool:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()

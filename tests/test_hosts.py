@@ -15,6 +15,7 @@ import pytest
 import harness
 import test_nvml
 from control import the_one_line
+from faults import freeze
 from harness import APPS, CONFORMANCE, ROOT, output
 from network import DelayedLink, Network, separate
 
@@ -38,9 +39,9 @@ class Hosts:
     def run(self, *command, **options):
         return self.network.run(*command, gpus=self.gpus, **options)
 
-    def signal_worker(self, index, number):
+    def worker(self, index):
         (client,) = self.daemons[index].status()["hosts"][0]["clients"]
-        os.kill(client["worker_pid"], number)
+        return client["worker_pid"]
 
     def play(self, scene, env=None, link="tls", **actions):
         """Runs a scene of hosts_client.py to its end, and returns the lines that it logged."""
@@ -214,8 +215,8 @@ def test_a_stopped_host_stalls_no_other(network):
     hosts = Hosts(network, "cpu:2", "cpu", "cpu")
     hosts.gpus.append(hosts.daemons[0].gpu(1))
     actions = {
-        "stop": lambda: hosts.signal_worker(0, signal.SIGSTOP),
-        "continue": lambda: hosts.signal_worker(0, signal.SIGCONT),
+        "stop": lambda: freeze(hosts.worker(0)),
+        "continue": lambda: os.kill(hosts.worker(0), signal.SIGCONT),
     }
     assert hosts.play("one_stopped", **actions) == []
 
@@ -224,7 +225,7 @@ def test_a_stopped_host_stalls_no_other(network):
 def test_a_host_that_dies_fails_what_waits_for_it_and_no_more(network, way):
     hosts = Hosts(network, "cpu", "cpu")
     env = {"VGPU_PEER_LINK": way}
-    said = hosts.play("one_killed", env, kill=lambda: hosts.signal_worker(0, signal.SIGKILL))
+    said = hosts.play("one_killed", env, kill=lambda: os.kill(hosts.worker(0), signal.SIGKILL))
     assert sum(f"lost the GPUs of {hosts.daemons[0].address}" in line for line in said) == 1
 
 

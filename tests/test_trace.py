@@ -2,15 +2,14 @@
 """VGPU_TRACE and its summary. tests/deploy/test_perfetto.py has Perfetto open such files."""
 
 import json
-import os
 import re
-import signal
 import sys
 from collections import Counter
 
 import pytest
 
 from control import Client, the_one_line
+from faults import freeze
 from harness import APPS, LIBCUDA, VGPUCTL, library_path, output, run, wait_for
 
 
@@ -148,7 +147,7 @@ def test_a_program_that_hangs_shows_where_before_and_after_it_is_killed(start_da
     daemon = start_daemon()
     with Client(daemon.gpu(), daemon.key, VGPU_TRACE=str(trace)) as client:
         assert client.ask("copy")
-        os.kill(daemon.status()["hosts"][0]["clients"][0]["worker_pid"], signal.SIGSTOP)
+        freeze(daemon.status()["hosts"][0]["clients"][0]["worker_pid"])
         print("cuda.cuCtxSetLimit(0, 4096)", file=client.process.stdin, flush=True)
         hung = [{"name": "cuCtxSetLimit", "pid": client.process.pid, "tid": client.process.pid}]
         wait_for(lambda: summary(trace)[1] == hung, "the call to show")
