@@ -21,6 +21,7 @@ CLIENT: list[harness.Word] = [sys.executable, harness.ROOT / "tests/control_clie
 
 # The numbers and layouts of Documentation/handshake.md, written out a second time to pin them.
 MAGIC = b"vGPU"
+VERSION = 3
 ORDINAL, UUID, ALL = 1, 2, 3
 WORK, DESCRIBE, STATUS, RESUME = 1, 2, 3, 4
 RDMA, TLS, TCP = 1, 2, 3
@@ -106,7 +107,7 @@ def request(
     key: Path,
     greeting: bytes,
     entries: Sequence[Entry] = (EVERY_GPU,),
-    version: int = 1,
+    version: int = VERSION,
     purpose: int = WORK,
     link: int = TLS,
     pid: int = 0,
@@ -125,8 +126,8 @@ def verdict(connection: socket.socket, message: bytes) -> int:
     return int(struct.unpack("<I4x", receive(connection, 8))[0])
 
 
-def greeting(version: int = 2, min_version: int = 1) -> bytes:
-    return struct.pack("<4sHH48x", MAGIC, version, min_version)
+def greeting(version: int = VERSION) -> bytes:
+    return struct.pack("<4sHH48x", MAGIC, version, version)
 
 
 @contextlib.contextmanager

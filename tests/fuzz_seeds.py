@@ -156,8 +156,8 @@ def conversations(daemon: Daemon, cases: Sequence[str]) -> Seeds:
 def handshakes() -> Seeds:
     entries = struct.pack("<II16sII16sII16s", 1, 2, b"", 2, 0, b"\1", 3, 0, b"")
     for has_key in (0, 2):
-        yield "handshake", struct.pack("<B4sHHHHI32x", has_key, b"vGPU", 2, 3, 1, 2, 1) + entries
-    accepted = struct.pack("<4sHH48x8x", b"vGPU", 2, 1)
+        yield "handshake", struct.pack("<B4sHHHHI32x", has_key, b"vGPU", 3, 3, 1, 2, 1) + entries
+    accepted = struct.pack("<4sHH48x8x", b"vGPU", 3, 3)
     for link in range(3):
         welcome = struct.pack("<IHH32xI16xQI52x", 0, 1, 0, 1, 0, 60)
         yield "handshake", bytes([link << 2 | 1]) + accepted + welcome

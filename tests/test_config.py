@@ -176,17 +176,17 @@ def test_a_service_takes_its_key_as_a_credential_and_says_when_it_is_ready(key, 
             assert gpu_count(address, key) == 1
 
 
-@pytest.mark.parametrize(("user", "group", "private"), [(0, 0, True), (1, 0, False), (0, 4, False)])
-def test_an_access_list_may_admit_only_the_keys_reader(user, group, private, daemon):
+@pytest.mark.parametrize(("group", "others"), [(0, 0), (4, 0), (0, 4)])
+def test_an_access_list_may_admit_some_users_but_not_all(group, others, daemon):
     """As systemd gives a credential to a service that is not root."""
-    entries = [(1, 4, -1), (2, 4, os.geteuid() + user), (4, group, -1), (16, 4, -1), (32, 0, -1)]
+    entries = [(1, 4, -1), (2, 4, os.geteuid()), (4, group, -1), (16, 4, -1), (32, others, -1)]
     access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
     with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as copy:
         copy.write(daemon.key.read_bytes())
         os.setxattr(copy.name, "system.posix_acl_access", access)
         result = run(VGPUCTL, "status", "--key", copy.name, "--gpu", daemon.gpu())
-    assert result.returncode == (not private)
-    assert ("open to other users" in result.stderr) != private
+    assert result.returncode == bool(others)
+    assert ("open to every user" in result.stderr) == bool(others)
 
 
 @pytest.mark.parametrize("is_journal", [True, False])

@@ -31,8 +31,8 @@ def totals(daemon):
     ("fields", "expected"),
     [
         ({}, control.ACCEPTED),
-        ({"version": 2}, control.ACCEPTED),
-        ({"version": 3}, control.BAD_VERSION),
+        ({"version": 2}, control.BAD_VERSION),
+        ({"version": 4}, control.BAD_VERSION),
         ({"entries": []}, control.MALFORMED),
         ({"entries": [control.EVERY_GPU] * 65}, control.MALFORMED),
         ({"entries": [(9, 0, bytes(16))]}, control.MALFORMED),

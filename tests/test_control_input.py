@@ -12,7 +12,7 @@ import pytest
 
 import control
 from control import the_one_line
-from harness import LIBCUDA, VGPUCTL, VGPUD, make_key, output, run
+from harness import LIBCUDA, VGPUCTL, VGPUD, Daemon, make_key, output, run
 
 CUDA_ERROR_NO_DEVICE = 100
 without_module = pytest.mark.skipif(
@@ -95,11 +95,24 @@ def test_missing_key(use, daemon, tmp_path):
 
 
 @key_readers
-@pytest.mark.parametrize("mode", [0o640, 0o604])
-def test_key_that_others_can_read(use, mode, daemon, tmp_path):
+@pytest.mark.parametrize("mode", [0o644, 0o604, 0o602])
+def test_key_that_is_open_to_anyone(use, mode, daemon, tmp_path):
     copy = private_file(tmp_path / "key", daemon.key.read_bytes())
     copy.chmod(mode)
-    assert f"chmod 600 {copy}" in the_one_line(use(daemon.gpu(), copy))
+    line = the_one_line(use(daemon.gpu(), copy))
+    assert f"chmod o= {copy}" in line
+    assert "defaultMode: 0440" in line
+
+
+@pytest.mark.parametrize("mode", [0o440, 0o640, 0o660], ids=oct)
+def test_key_of_a_group_behind_links_as_in_a_kubernetes_secret(mode, key, tmp_path):
+    (tmp_path / "..2024").mkdir()
+    private_file(tmp_path / "..2024/key", key.read_bytes()).chmod(mode)
+    (tmp_path / "..data").symlink_to("..2024")
+    (secret := tmp_path / "key").symlink_to("..data/key")
+    with Daemon(secret) as daemon:
+        for connect in status, cu_init:
+            assert "GPU-" in output(connect(daemon.gpu(), secret))
 
 
 @key_readers
@@ -163,11 +176,11 @@ def test_another_service_at_the_port(connect, key):
 
 
 @connectors
-@pytest.mark.parametrize(("version", "older"), [(7, "this machine"), (0, "that host")])
+@pytest.mark.parametrize(("version", "older"), [(7, "this machine"), (2, "that host")])
 def test_another_protocol_version(connect, version, older, key):
-    with control.host(lambda peer: peer.sendall(control.greeting(version, version)[:8])) as address:
+    with control.host(lambda peer: peer.sendall(control.greeting(version)[:8])) as address:
         line = the_one_line(connect(f"{address}:0", key))
-    assert f"protocol version {version}, and this client version 2; upgrade vgpu on {older}" in line
+    assert f"protocol version {version}, and this client version 3; upgrade vgpu on {older}" in line
 
 
 @connectors
@@ -275,7 +288,7 @@ def test_bad_usage(words, cause):
 def test_help_and_version(program):
     assert output(run(program, "--help")).startswith(f"Usage: {program.name} ")
     version = output(run(program, "--version"))
-    assert re.fullmatch(rf"{program.name} \d+\.\d+\.\d+ \(protocol 2\)\n", version)
+    assert re.fullmatch(rf"{program.name} \d+\.\d+\.\d+ \(protocol 3\)\n", version)
 
 
 @pytest.mark.parametrize("command", ["keygen", "attach", "detach", "list", "status", "run"])

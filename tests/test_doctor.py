@@ -47,7 +47,7 @@ def test_another_driver_and_a_broken_one(daemon, tmp_path):
     ("spoil", "cure"),
     [
         (lambda path: path.unlink(), "vgpuctl keygen"),
-        (lambda path: path.chmod(0o644), "chmod 600"),
+        (lambda path: path.chmod(0o644), "chmod o="),
         (lambda path: path.write_text("vgpu-key-1:00"), "copy it again"),
         (lambda path: (path.unlink(), make_key(path)), "that its vgpud was started with"),
     ],
@@ -66,7 +66,7 @@ def test_each_fault_of_a_host(daemon, key):
         assert "firewall" in doctor(key, f"127.0.0.1:{closed.getsockname()[1]}:0")["host"]
     with control.host(lambda peer: peer.sendall(b"HTTP/1.1")) as address:
         assert "is not vgpud" in doctor(key, f"{address}:0,{daemon.gpu()}")["host"]
-    with control.host(lambda peer: peer.sendall(control.greeting(9, 9))) as address:
+    with control.host(lambda peer: peer.sendall(control.greeting(9))) as address:
         assert "upgrade vgpu on this machine" in doctor(key, f"{address}:0")["host"]
     with control.host(None) as address:
         assert (

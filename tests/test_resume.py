@@ -139,7 +139,7 @@ def test_neither_the_key_nor_an_overheard_request_takes_over_a_worker(daemon):
         def with_the_key(worker):
             entries = [(control.UUID, 0, worker)]
             return lambda greeting: request(
-                daemon.key, greeting, entries, 2, control.RESUME, pid=1000
+                daemon.key, greeting, entries, purpose=control.RESUME, pid=1000
             )
 
         assert attempt(lambda greeting: overheard) == control.WRONG_KEY

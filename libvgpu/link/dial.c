@@ -160,14 +160,13 @@ static int receive_greeting(struct dial *dial)
 				 "what listens at %s is not vgpud; check the host and the port",
 				 dial->name);
 
-	version = MIN(le16toh(greeting->version), VGPU_PROTOCOL_VERSION);
-	if (version < VGPU_PROTOCOL_MIN_VERSION || version < le16toh(greeting->min_version))
+	version = le16toh(greeting->version);
+	if (version != VGPU_PROTOCOL_VERSION)
 		return vgpu_fail(
 			dial->error,
 			"%s speaks protocol version %u, and this client version %u; upgrade vgpu on %s",
-			dial->name, le16toh(greeting->version), VGPU_PROTOCOL_VERSION,
-			version < VGPU_PROTOCOL_MIN_VERSION ? "that host" : "this machine");
-	dial->request.version = htole16(version);
+			dial->name, version, VGPU_PROTOCOL_VERSION,
+			version < VGPU_PROTOCOL_VERSION ? "that host" : "this machine");
 
 	result = vgpu_socket_receive(dial->fd, (char *)greeting + prefix,
 				     sizeof(*greeting) - prefix, dial->deadline);
@@ -204,6 +203,7 @@ static int send_request(struct dial *dial)
 	int result;
 
 	request->magic = htole32(VGPU_HANDSHAKE_MAGIC);
+	request->version = htole16(VGPU_PROTOCOL_VERSION);
 	request->count = htole16(host->count);
 	request->purpose = htole16(dial->purpose);
 	request->link = htole16(wants_link(dial) ? host->link : VGPU_LINK_TLS);
@@ -281,8 +281,7 @@ static int receive_welcome(struct dial *dial, struct vgpu_welcome *welcome)
 	for (unsigned int i = 0; i < count && !dial->plan; i++)
 		if (le32toh(answer->grants[i].entry) >= dial->host->count)
 			return fail_lost(dial, -EPROTO);
-	if (le16toh(dial->request.version) >= VGPU_RESUME_VERSION &&
-	    receive_secure(dial, &answer->pass, sizeof(answer->pass)))
+	if (receive_secure(dial, &answer->pass, sizeof(answer->pass)))
 		return -1;
 	answer->grant_count = count;
 	return 0;

@@ -80,7 +80,6 @@ static bool request_is_valid(const struct vgpu_request *request)
 		return link >= VGPU_LINK_RDMA && link <= VGPU_LINK_SHM;
 	case VGPU_PURPOSE_RESUME:
 		return link >= VGPU_LINK_RDMA && link <= VGPU_LINK_TCP &&
-		       le16toh(request->version) >= VGPU_RESUME_VERSION &&
 		       le16toh(request->count) == 1;
 	case VGPU_PURPOSE_DESCRIBE:
 	case VGPU_PURPOSE_STATUS:
@@ -117,7 +116,7 @@ size_t vgpu_request_check(const struct vgpu_key *key, const struct vgpu_greeting
 	*code = VGPU_REFUSED_MALFORMED;
 	if (le32toh(request->magic) != VGPU_HANDSHAKE_MAGIC)
 		return 0;
-	if (version < VGPU_PROTOCOL_MIN_VERSION || version > VGPU_PROTOCOL_VERSION) {
+	if (version != VGPU_PROTOCOL_VERSION) {
 		*code = VGPU_REFUSED_VERSION;
 		return 0;
 	}

@@ -10,18 +10,16 @@
 #include "link/target.h"
 
 #define VGPU_HANDSHAKE_MAGIC 0x55504776 /* "vGPU" */
-#define VGPU_PROTOCOL_VERSION 2
-#define VGPU_PROTOCOL_MIN_VERSION 1
-#define VGPU_RESUME_VERSION 2 /* the first with passes */
+#define VGPU_PROTOCOL_VERSION 3
 
 #define VGPU_TAG_SIZE 32
 #define VGPU_REPORT_LIMIT (16U << 20)
 
-/* Its first three fields are the same in every version. */
+/* Its first three fields are the same in every version, so that any client can name a mismatch. */
 struct vgpu_greeting {
 	__le32 magic;
 	__le16 version;
-	__le16 min_version;
+	__le16 min_version; /* the same */
 	__u8 nonce[VGPU_NONCE_SIZE];
 	__u8 identity[VGPU_IDENTITY_SIZE];
 };

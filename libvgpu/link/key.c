@@ -1,16 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <ctype.h>
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "link/key.h"
@@ -92,34 +88,6 @@ int vgpu_key_parse(const char *text, size_t length, const char *path, struct vgp
 	return result;
 }
 
-/*
- * systemd lets a service read root's credential by an access control list, whose mask then shows
- * as the group's permissions. So those count only if the list admits someone else.
- */
-static bool is_private(int fd, mode_t mode)
-{
-	struct {
-		struct posix_acl_xattr_header header;
-		struct posix_acl_xattr_entry entries[8];
-	} list;
-	ssize_t size;
-
-	if (!(mode & S_IRWXG) || mode & S_IRWXO)
-		return !(mode & S_IRWXO);
-	size = fgetxattr(fd, "system.posix_acl_access", &list, sizeof(list));
-	if (size < (ssize_t)sizeof(list.header))
-		return false;
-	for (size_t i = 0; i < (size - sizeof(list.header)) / sizeof(list.entries[0]); i++) {
-		const struct posix_acl_xattr_entry *entry = &list.entries[i];
-		unsigned int tag = le16toh(entry->e_tag);
-
-		if (entry->e_perm && tag != ACL_USER_OBJ && tag != ACL_MASK &&
-		    (tag != ACL_USER || le32toh(entry->e_id) != geteuid()))
-			return false;
-	}
-	return true;
-}
-
 static int read_key(int fd, const char *path, struct vgpu_key *key, struct vgpu_error *error)
 {
 	char text[KEY_FILE_LIMIT + 1];
@@ -132,10 +100,10 @@ static int read_key(int fd, const char *path, struct vgpu_key *key, struct vgpu_
 			error,
 			"the key %s is not a regular file; name the file that \"vgpuctl keygen\" made",
 			path);
-	if (!is_private(fd, status.st_mode))
+	if (status.st_mode & S_IRWXO)
 		return vgpu_fail(
 			error,
-			"the key file %s is open to other users (mode %03o); run \"chmod 600 %s\"",
+			"the key file %s is open to every user (mode %03o); run \"chmod o= %s\", or give a Kubernetes secret \"defaultMode: 0440\" and its pod an fsGroup",
 			path, status.st_mode & ACCESSPERMS, path);
 
 	length = TEMP_FAILURE_RETRY(read(fd, text, sizeof(text)));
@@ -153,9 +121,10 @@ int vgpu_key_load(const char *path, struct vgpu_key *key, struct vgpu_error *err
 	int result;
 
 	if (fd < 0 && errno == EACCES)
-		return vgpu_fail(error,
-				 "cannot open the key file %s: %m; use a copy that belongs to you",
-				 path);
+		return vgpu_fail(
+			error,
+			"cannot open the key file %s: %m; join its group (in Kubernetes, set the pod's fsGroup), or use a copy that belongs to you",
+			path);
 	if (fd < 0)
 		return vgpu_fail(
 			error,

@@ -39,7 +39,7 @@ static int send_request(struct host *host, const struct monitor_request *request
 	return host->link->ops->send(host->link, &(struct iovec){ &message, sizeof(message) }, 1);
 }
 
-/* Reads @length bytes, and keeps as many as fit: a newer worker may say more. */
+/* Reads @length bytes, and keeps as many as fit. */
 static int receive_payload(struct vgpu_link *link, size_t length, void *buffer, size_t size)
 {
 	size_t done = MIN(length, size);

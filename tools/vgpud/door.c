@@ -107,8 +107,7 @@ int door_open(const struct ticket *ticket, struct vgpu_pass *pass, struct vgpu_e
 	struct sockaddr_un address;
 
 	*pass = (struct vgpu_pass){ 0 };
-	if (!ticket->grace_seconds || ticket->version < VGPU_RESUME_VERSION ||
-	    ticket->link == VGPU_LINK_SHM)
+	if (!ticket->grace_seconds || ticket->link == VGPU_LINK_SHM)
 		return 0;
 
 	door.fd = door_make_knocker();

@@ -39,7 +39,6 @@ struct ticket {
 	struct tenant *tenant; /* in the daemon */
 	struct vgpu_endpoint peer;
 	uint32_t pid; /* as the client states it */
-	unsigned int version;
 	enum vgpu_purpose purpose;
 	enum vgpu_link_kind link;
 	uint8_t psk[VGPU_PSK_SIZE];

@@ -68,7 +68,7 @@ static void greet(struct lobby *lobby, int fd, const struct sockaddr_storage *ad
 		.source = source_of(address),
 		.greeting = { .magic = htole32(VGPU_HANDSHAKE_MAGIC),
 			      .version = htole16(VGPU_PROTOCOL_VERSION),
-			      .min_version = htole16(VGPU_PROTOCOL_MIN_VERSION) },
+			      .min_version = htole16(VGPU_PROTOCOL_VERSION) },
 	};
 	for (unsigned int i = 0; i < lobby->count; i++) {
 		if (lobby->visitors[i].source == visitor->source) {
@@ -152,7 +152,6 @@ static void judge(struct lobby *lobby, const struct visitor *visitor, struct tic
 
 	ticket->fd = visitor->fd;
 	ticket->pid = le32toh(visitor->request.pid);
-	ticket->version = le16toh(visitor->request.version);
 	ticket->purpose = le16toh(visitor->request.purpose);
 	ticket->link = le16toh(visitor->request.link);
 	vgpu_address_to_endpoint(&visitor->address, &ticket->peer);

@@ -51,8 +51,7 @@ static int send_welcome(struct guest *guest, const struct vgpu_rdma_offer *offer
 	struct iovec parts[] = {
 		{ &welcome, sizeof(welcome) },
 		{ ticket->grants, ticket->grant_count * sizeof(ticket->grants[0]) },
-		{ (void *)guest->pass,
-		  ticket->version >= VGPU_RESUME_VERSION ? sizeof(*guest->pass) : 0 },
+		{ (void *)guest->pass, sizeof(*guest->pass) },
 	};
 	int result;
 
