@@ -68,7 +68,7 @@ def described_copy(to, source, row=0):
 
 DEVICE_SLICE, PINNED_SLICE = 0x110000000000, 0x120000000000
 if BUILD.name == "tsan":
-    DEVICE_SLICE, PINNED_SLICE = 0x7E8000000000, 0x7EB000000000
+    DEVICE_SLICE, PINNED_SLICE = 0x550000000000, 0x554500000000
 GREETING = [
     calls(call(HELLO, struct.pack("<5Q8x", 0, DEVICE_SLICE, 64 * GIB, PINNED_SLICE, GIB), 0)),
     calls(call(CONTEXT_OPEN, struct.pack("<QiII12x", CONTEXT, 0, 0, 1), 0)),

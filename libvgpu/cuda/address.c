@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: MIT
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "address.h"
+#include "allocation.h"
+#include "api/slice.h"
+#include "base/log.h"
 #include "base/reserve.h"
 
 #define LARGEST_SLICE (4096 * GIB)
-#define SPARE_SLICES 4
+/* How far the mappings that Linux places for a process may spread. */
+#define NEIGHBOURHOOD (1024 * GIB)
+/* A slice is reserved in these steps, so that many allocations take few calls and few mappings. */
+#define GRANULE (32 * MIB)
 
-/* Pages outside its slice where a driver has put something. They stay that host's. */
+/* Pages where a driver has put something, and no granule can be had. They stay that host's. */
 struct stray {
 	uint64_t start;
 	uint64_t end;
@@ -16,59 +21,193 @@ struct stray {
 	struct stray *next;
 };
 
+static struct slice region, pinned;
 static uint64_t slice_size;
-static _Atomic uint64_t next_start = SLICES_START;
+static _Atomic uint64_t next_start;
 
 static pthread_mutex_t claiming = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t *granules; /* a bit for each of the region that is reserved */
 static struct stray *_Atomic strays;
-
-struct slice address_pinned_slice(void)
-{
-	return (struct slice){ SLICES_END - PINNED_SLICE_SIZE, PINNED_SLICE_SIZE };
-}
 
 bool address_init(unsigned int host_count)
 {
-	struct slice pinned = address_pinned_slice();
-	uint64_t share = (pinned.start - SLICES_START) / (host_count + SPARE_SLICES);
+	bool wide = vgpu_is_vacant(slice_end(WIDE_REGION) - GRANULE, GRANULE);
+	unsigned int spare_slices = wide ? 4 : 0;
 
-	slice_size = MIN(LARGEST_SLICE, ALIGN_DOWN(share, GIB));
-	return vgpu_reserve(pinned.start, pinned.size);
+	region = wide ? WIDE_REGION : NARROW_REGION;
+	pinned.size = wide ? 2048 * GIB : 64 * GIB;
+	pinned.start = slice_end(region) - pinned.size;
+	slice_size = (region.size - pinned.size) / (host_count + spare_slices);
+	slice_size = MIN(LARGEST_SLICE, ALIGN_DOWN(slice_size, GIB));
+	next_start = region.start;
+	granules = calloc(DIV_ROUND_UP(region.size / GRANULE, 64), sizeof(*granules));
+	return granules;
+}
+
+/* With no limit on the stack, Linux puts libraries and new mappings into the wide region. */
+static bool is_crowded(struct slice slice)
+{
+	return slice_has(
+		(struct slice){ slice.start - NEIGHBOURHOOD, slice.size + 2 * NEIGHBOURHOOD },
+		(uintptr_t)&region);
 }
 
 bool address_next_slice(struct slice *slice)
 {
 	uint64_t start;
 
-	while ((start = atomic_fetch_add(&next_start, slice_size)) + slice_size <=
-	       address_pinned_slice().start) {
+	while ((start = atomic_fetch_add(&next_start, slice_size)) + slice_size <= pinned.start) {
 		*slice = (struct slice){ start, slice_size };
-		if (vgpu_reserve(slice->start, slice->size))
+		/* A driver fills it from the top. */
+		if (!is_crowded(*slice) && vgpu_is_vacant(slice_end(*slice) - GRANULE, GRANULE))
 			return true;
 	}
 	return false;
 }
 
-static bool in_slice(const struct host *host, uint64_t address)
+static void explain_limit(uint64_t size)
 {
-	return address - host->slice.start < host->slice.size;
+	static atomic_flag said = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&said))
+		vgpu_log(
+			"this process has no addresses left for %zu MiB of CUDA's memory; raise its limit on them (ulimit -v)",
+			(size_t)DIV_ROUND_UP(size, MIB));
+	errno = ENOMEM;
+}
+
+static bool is_mapped(uint64_t address)
+{
+	unsigned char resident;
+
+	return !mincore((void *)ALIGN_DOWN(address, getpagesize()), 1, &resident);
+}
+
+struct slice address_pinned_slice(void)
+{
+	return pinned;
+}
+
+/* Next fit, so that a stale pointer stays stale for long. */
+static uint64_t reserve_pinned(uint64_t size)
+{
+	static _Atomic uint64_t next;
+	uint64_t room = pinned.size / 2, offset = next;
+	struct allocation in_the_way;
+
+	for (int laps = 0; laps < 2;) {
+		uint64_t start = pinned.start + offset;
+
+		if (offset + size > room) {
+			offset = 0;
+			laps++;
+		} else if (vgpu_reserve(start, size)) {
+			next = offset + size;
+			return start;
+		} else if (errno != EEXIST) {
+			explain_limit(size);
+			break;
+		} else if (allocation_find(start, size, &in_the_way)) {
+			offset = ALIGN_UP(in_the_way.start + in_the_way.size, getpagesize()) -
+				 pinned.start;
+		} else {
+			offset += GRANULE;
+		}
+	}
+	return 0;
+}
+
+uint64_t address_take_pinned(uint64_t size)
+{
+	uint64_t start =
+		size <= pinned.size / 2 ? reserve_pinned(ALIGN_UP(size, getpagesize())) : 0;
+
+	if (!start || mmap((void *)start, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+		return start;
+	munmap((void *)start, size);
+	return 0;
+}
+
+void address_give_back_pinned(uint64_t start, uint64_t size)
+{
+	madvise((void *)start, size, MADV_REMOVE); /* in case they are a link's */
+	munmap((void *)start, size);
+}
+
+bool address_is_spare_pinned(uint64_t address)
+{
+	return slice_has(pinned, address) &&
+	       (allocation_find(ALIGN_DOWN(address, getpagesize()), 1, &(struct allocation){}) ||
+		!is_mapped(address));
+}
+
+static bool is_reserved(uint64_t address)
+{
+	uint64_t index = (address - region.start) / GRANULE;
+
+	return granules[index / 64] >> index % 64 & 1;
+}
+
+static void flip_granules(uint64_t start, uint64_t end)
+{
+	for (uint64_t i = (start - region.start) / GRANULE; i < (end - region.start) / GRANULE; i++)
+		granules[i / 64] ^= 1ULL << i % 64;
+}
+
+/* Where the granules from @start on, which are all reserved or all not, end; at most at @end. */
+static uint64_t end_of_run(uint64_t start, uint64_t end)
+{
+	uint64_t next = start + GRANULE;
+
+	while (next < end && is_reserved(next) == is_reserved(start))
+		next += GRANULE;
+	return next;
+}
+
+static struct host *host_of_slice(uint64_t address)
+{
+	for (unsigned int i = 0; i < machine.host_count; i++)
+		if (slice_has(machine.hosts[i].slice, address))
+			return &machine.hosts[i];
+	return NULL;
 }
 
 struct host *address_owner(uint64_t address)
 {
-	for (unsigned int i = 0; i < machine.host_count; i++)
-		if (in_slice(&machine.hosts[i], address))
-			return &machine.hosts[i];
+	struct host *host = host_of_slice(address);
+
+	if (host && is_reserved(address))
+		return host;
 	for (const struct stray *stray = strays; stray; stray = stray->next)
 		if (address >= stray->start && address < stray->end)
 			return stray->host;
-	return NULL;
+	/* A kernel can learn an address that no call has returned. */
+	return host && !is_mapped(address) ? host : NULL;
+}
+
+static bool overlaps(struct slice slice, uint64_t start, uint64_t end)
+{
+	return start < slice_end(slice) && slice.start < end;
+}
+
+static bool is_promised_to_another(const struct host *host, uint64_t start, uint64_t end)
+{
+	for (unsigned int i = 0; i < machine.host_count; i++)
+		if (&machine.hosts[i] != host && overlaps(machine.hosts[i].slice, start, end))
+			return true;
+	return overlaps(pinned, start, end);
 }
 
 static bool add_stray(struct host *host, uint64_t start, uint64_t end)
 {
-	struct stray *stray = malloc(sizeof(*stray));
+	struct stray *stray;
 
+	if (is_promised_to_another(host, start, end)) {
+		errno = EEXIST;
+		return false;
+	}
+	stray = malloc(sizeof(*stray));
 	if (!stray || !vgpu_reserve(start, end - start)) {
 		free(stray);
 		return false;
@@ -78,14 +217,9 @@ static bool add_stray(struct host *host, uint64_t start, uint64_t end)
 	return true;
 }
 
-/* Claims what it can from @start, and returns where that ends; or 0. */
-static uint64_t claim_some(struct host *host, uint64_t start, uint64_t end)
+/* These claim what they can from @start, and return where that ends; or 0. */
+static uint64_t claim_pages(struct host *host, uint64_t start, uint64_t end)
 {
-	if (in_slice(host, start))
-		return host->slice.start + host->slice.size;
-	if (start < host->slice.start)
-		end = MIN(end, host->slice.start);
-
 	for (const struct stray *stray = strays; stray; stray = stray->next) {
 		if (stray->host == host && start >= stray->start && start < stray->end)
 			return stray->end;
@@ -95,10 +229,28 @@ static uint64_t claim_some(struct host *host, uint64_t start, uint64_t end)
 	return add_stray(host, start, end) ? end : 0;
 }
 
+static uint64_t claim_some(struct host *host, uint64_t start, uint64_t end)
+{
+	uint64_t first = ALIGN_DOWN(start, GRANULE), last;
+
+	if (!slice_has(host->slice, start))
+		return claim_pages(host, start,
+				   start < host->slice.start ? MIN(end, host->slice.start) : end);
+
+	last = end_of_run(first, MIN(end, slice_end(host->slice)));
+	if (is_reserved(first))
+		return last;
+	if (!vgpu_reserve(first, last - first))
+		return claim_pages(host, start, MIN(end, last));
+	flip_granules(first, last);
+	return last;
+}
+
 bool address_claim(struct host *host, uint64_t start, uint64_t size)
 {
 	uint64_t page = getpagesize(), end = ALIGN_UP(start + size, page);
 
+	errno = 0;
 	if (end <= start)
 		return false;
 
@@ -106,5 +258,23 @@ bool address_claim(struct host *host, uint64_t start, uint64_t size)
 	for (start = ALIGN_DOWN(start, page); start && start < end;)
 		start = claim_some(host, start, end);
 	pthread_mutex_unlock(&claiming);
+	if (!start && errno == ENOMEM)
+		explain_limit(size);
 	return start;
+}
+
+void address_release(struct host *host, uint64_t start, uint64_t size)
+{
+	uint64_t end = ALIGN_DOWN(start + size, GRANULE), next;
+
+	if (size < GRANULE || !slice_covers(host->slice, (struct slice){ start, size }))
+		return;
+
+	pthread_mutex_lock(&claiming);
+	for (start = ALIGN_UP(start, GRANULE); start < end; start = next) {
+		next = end_of_run(start, end);
+		if (is_reserved(start) && !munmap((void *)start, next - start))
+			flip_granules(start, next);
+	}
+	pthread_mutex_unlock(&claiming);
 }

@@ -54,11 +54,13 @@ static CUresult give_up(CUdeviceptr address, enum memory_kind kind, size_t size)
 	if (result)
 		return result;
 	route.context = taken.context;
+	if (!taken.reopenings)
+		address_release(route.host, taken.start, taken.size);
 	result = kind == MEMORY_RESERVED ? remote_cuMemAddressFree(&route, address, size)
 					 : remote_cuIpcCloseMemHandle(&route, address);
 	if (result || taken.reopenings) {
 		taken.reopenings -= !result;
-		allocation_add(taken);
+		memory_record(taken);
 	}
 	return result;
 }

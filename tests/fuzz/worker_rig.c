@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "api/slice.h"
 #include "api/operation.h"
 #include "base/thread.h"
 #include "child.h"
@@ -39,7 +40,7 @@ static void note_addresses(const struct iovec *reply)
 	const uint64_t *words = reply->iov_base;
 
 	for (size_t i = 0; i < reply->iov_len / sizeof(*words); i++)
-		if (words[i] >= SLICES_START && words[i] < SLICES_END)
+		if (slice_has(WIDE_REGION, words[i]))
 			addresses[address_count++ % MAX_ADDRESSES] = words[i];
 }
 

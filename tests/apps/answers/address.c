@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "answers.h"
+#include "api/slice.h"
 #include "tools/vgpud/worker/fence.h"
 #include "tools/vgpud/worker/session.h"
 
@@ -13,8 +14,8 @@
 	}
 
 /* As a client with one host chooses them. */
-static const struct slice device_slice = { SLICES_START, 4096 * GIB };
-static const struct slice pinned_slice = { SLICES_END - 2048 * GIB, 2048 * GIB };
+#define DEVICE_SLICE ((struct slice){ WIDE_REGION.start, 4096 * GIB })
+#define PINNED_SLICE ((struct slice){ slice_end(WIDE_REGION) - 2048 * GIB, 2048 * GIB })
 
 void session_abort(const char *reason)
 {
@@ -23,10 +24,9 @@ void session_abort(const char *reason)
 
 static void note_place(const char *topic, const char *allocator, CUdeviceptr address)
 {
-	const char *region = address < SLICES_START ? "below" : "above";
+	const char *region = address < WIDE_REGION.start ? "below" : "above";
 
-	answer(topic, allocator,
-	       address - device_slice.start < device_slice.size ? "slice" : region, NULL);
+	answer(topic, allocator, slice_has(DEVICE_SLICE, address) ? "slice" : region, NULL);
 	figure(topic, allocator, address);
 }
 
@@ -81,7 +81,7 @@ CASE(address, left_alone, 0)
 
 CASE(address, fenced, 0)
 {
-	EXPECT(fence_around(&device_slice, &pinned_slice));
+	EXPECT(fence_around(&DEVICE_SLICE, &PINNED_SLICE));
 	note_places("address.fenced");
 }
 
@@ -106,19 +106,19 @@ static const char *register_at(uint64_t start, int flags, int fd)
 
 CASE(address, steered, 0)
 {
-	const CUdeviceptr wish = device_slice.start + 1024 * GIB;
+	const CUdeviceptr wish = DEVICE_SLICE.start + 1024 * GIB;
 	const char *topic = "address.steered";
 	int file = memfd_create("joint", MFD_CLOEXEC);
 	CUdeviceptr address;
 
 	EXPECT(file >= 0 && !ftruncate(file, SIZE));
-	EXPECT(fence_around(&device_slice, &pinned_slice));
+	EXPECT(fence_around(&DEVICE_SLICE, &PINNED_SLICE));
 	open_device(0);
 	OK(cuMemAddressReserve(&address, SIZE, 0, wish, 0));
 	answer(topic, "wish_is_granted", yes_or_no(address == wish), NULL);
 	answer(topic, "registered_twin",
-	       register_at(pinned_slice.start, MAP_PRIVATE | MAP_ANONYMOUS, -1), "same_address");
-	answer(topic, "registered_joint", register_at(pinned_slice.start + SIZE, MAP_SHARED, file),
+	       register_at(PINNED_SLICE.start, MAP_PRIVATE | MAP_ANONYMOUS, -1), "same_address");
+	answer(topic, "registered_joint", register_at(PINNED_SLICE.start + SIZE, MAP_SHARED, file),
 	       "same_address");
 	judge_answers();
 }

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* Where a client and its workers look for addresses that both have free. */
+#ifndef VGPU_API_SLICE_H
+#define VGPU_API_SLICE_H
+
+#include "api/operation.h"
+
+/* Linux maps nothing in either region unasked. */
+#define WIDE_REGION ((struct slice){ 0x110000000000, 0x3f0000000000 })
+/*
+ * Sanitizers of threads and of memory keep the wide one for themselves. This is the part of their
+ * room for the executable that lies below wherever Linux may put that.
+ */
+#define NARROW_REGION ((struct slice){ 0x550000000000, 0x5500000000 })
+
+static inline uint64_t slice_end(struct slice slice)
+{
+	return slice.start + slice.size;
+}
+
+static inline bool slice_has(struct slice slice, uint64_t address)
+{
+	return address - slice.start < slice.size;
+}
+
+static inline bool slice_covers(struct slice outer, struct slice inner)
+{
+	return slice_has(outer, inner.start) && inner.size <= slice_end(outer) - inner.start;
+}
+
+#endif
