@@ -13,7 +13,7 @@ endif
 endif
 
 .PHONY: demo test test-differential test-hosts test-faults test-soak bench-hosts test-clients lint \
-	gpu-kit test-gpu-kit
+	gpu-kit test-gpu-kit test-random
 
 demo:
 	@$(SETUP) demo
@@ -31,6 +31,10 @@ test-differential:
 	@$(MAKE) $(IN_PARALLEL) all $(CONFORMANCE)
 	VGPU_BUILD='$(B)' VGPU_TEST_ROUNDS='$(or $(SEEDS),200)' $(VENV)/pytest \
 		tests/test_differential.py $(PYTEST_FLAGS)
+
+test-random:
+	@VGPU_TEST_PROGRAMS='$(or $(PROGRAMS),20000)' $(MAKE) --no-print-directory test \
+		PYTEST_FLAGS='-k random_programs $(PYTEST_FLAGS)'
 
 test-soak:
 	@$(SETUP) test

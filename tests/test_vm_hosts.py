@@ -10,6 +10,7 @@ from guest import KEY
 
 import test_nvml
 from harness import APPS, CONFORMANCE, output
+from test_random_programs import ASKED, RANDOM_PROGRAMS, batches, direct
 from test_vm import COPY_SIZE, detach_all, devices, patiently, status
 
 pytestmark = pytest.mark.vm
@@ -49,6 +50,12 @@ def test_a_large_copy_goes_from_host_to_host_by_rdma(client):
 
 def test_hosts_share_no_address_and_keep_their_order(client):
     run_cases(client, "address.devices_share_no_address", "across.a_word_goes_*")
+
+
+def test_random_programs_read_the_same_bytes_as_directly(client):
+    for seeds in batches(ASKED or 10):
+        command = patiently(RANDOM_PROGRAMS, "--patience", "300", *seeds)
+        assert client.must(command, timeout=600 + 30 * int(seeds[1])) == direct(seeds)
 
 
 @pytest.mark.slow
