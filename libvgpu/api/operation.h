@@ -39,21 +39,6 @@ enum operation {
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */
 #define CLIENT_LIBRARY_MARK "vgpuClientLibrary"
 
-/* Linux maps nothing here unasked, so both ends can nearly always have the same part of it. */
-#ifndef __SANITIZE_THREAD__
-#define SLICES_START 0x110000000000ULL
-#define SLICES_END 0x500000000000ULL
-#define PINNED_SLICE_SIZE (2048 * GIB)
-#else
-/*
- * TSan leaves a program few addresses, and both ends must then be built with it. These lie above
- * its shadow, in which it opens brief gaps: a fenced worker maps into the highest gap that it has.
- */
-#define SLICES_START 0x7e8000000000ULL
-#define SLICES_END 0x7ef000000000ULL
-#define PINNED_SLICE_SIZE (64 * GIB)
-#endif
-
 struct slice {
 	uint64_t start;
 	uint64_t size;

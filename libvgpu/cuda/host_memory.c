@@ -4,9 +4,6 @@
  * that a copy reads or writes it in stream order. Pages are pinned only while a window is on them.
  * Once a kernel may see it, it is shared too: see share.h.
  */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "address.h"
 #include "allocation.h"
 #include "capture.h"
@@ -18,46 +15,6 @@
 #define REGISTRATION_FLAGS                                                                         \
 	(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY)
 
-/* Keeps a range from being chosen while it is mapped or unmapped. Taken before the map's lock. */
-static pthread_mutex_t placing = PTHREAD_MUTEX_INITIALIZER;
-
-static bool map(uint64_t start, uint64_t size, int protection)
-{
-	return mmap((void *)start, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-		    0) != MAP_FAILED;
-}
-
-static bool unmap(const struct allocation *allocation)
-{
-	madvise((void *)allocation->start, allocation->size, MADV_REMOVE);
-	return map(allocation->start, allocation->size, PROT_NONE);
-}
-
-/* Next fit in the pinned slice. Returns 0 if it is full. */
-static uint64_t find_room(uint64_t size)
-{
-	struct slice slice = address_pinned_slice();
-	uint64_t page = getpagesize();
-	struct allocation in_the_way;
-	static uint64_t next;
-
-	slice.size -= MIRROR_COUNT * MIRROR_SIZE;
-	for (int laps = 0; laps < 2 && size <= slice.size;) {
-		uint64_t start = slice.start + next;
-
-		if (next + size > slice.size) {
-			next = 0;
-			laps++;
-		} else if (allocation_find(start, size, &in_the_way)) {
-			next = ALIGN_UP(in_the_way.start + in_the_way.size, page) - slice.start;
-		} else {
-			next += ALIGN_UP(size, page);
-			return start;
-		}
-	}
-	return 0;
-}
-
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 {
 	struct allocation allocation = { .size = size, .kind = MEMORY_PINNED, .flags = flags };
@@ -67,18 +24,16 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 	if (result || !size)
 		return result ?: give(address, NULL);
 
-	pthread_mutex_lock(&placing);
 	allocation.context = context_root(route.context);
 	allocation.device = route.context->device;
-	allocation.start = find_room(size);
-	result = CUDA_ERROR_OUT_OF_MEMORY;
-	if (allocation.start && map(allocation.start, size, PROT_READ | PROT_WRITE))
-		result = allocation_add(allocation);
-	if (result && allocation.start)
-		map(allocation.start, size, PROT_NONE);
-	pthread_mutex_unlock(&placing);
-	if (result)
+	allocation.start = address_take_pinned(size);
+	if (!allocation.start)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = allocation_add(allocation);
+	if (result) {
+		address_give_back_pinned(allocation.start, size);
 		return result;
+	}
 
 	result = joint_begin(&allocation);
 	if (!result && machine.shares_pinned)
@@ -138,10 +93,8 @@ static CUresult release(void *address, enum memory_kind kind, CUresult if_unknow
 	unshare_from_all(&allocation, SHARE_SETTLE);
 	joint_end(&allocation);
 
-	pthread_mutex_lock(&placing);
 	if (allocation_take(allocation.start, kind, &allocation) && kind == MEMORY_PINNED)
-		unmap(&allocation);
-	pthread_mutex_unlock(&placing);
+		address_give_back_pinned(allocation.start, allocation.size);
 	return CUDA_SUCCESS;
 }
 
@@ -222,12 +175,13 @@ static bool unmap_if_owned(const struct allocation *allocation, const void *cont
 	unshare_from_all(allocation, SHARE_ABANDON);
 	if (allocation->kind == MEMORY_REGISTERED)
 		return true;
-	return !is_in_use(allocation) && unmap(allocation);
+	if (is_in_use(allocation))
+		return false;
+	address_give_back_pinned(allocation->start, allocation->size);
+	return true;
 }
 
 void host_memory_drop(const struct context *context)
 {
-	pthread_mutex_lock(&placing);
 	allocations_sweep(unmap_if_owned, context);
-	pthread_mutex_unlock(&placing);
 }

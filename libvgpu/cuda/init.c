@@ -106,7 +106,7 @@ static CUresult greet(struct host *host, struct call *call)
 		host->slice = request.device;
 	else if (result == CUDA_ERROR_ALREADY_MAPPED)
 		vgpu_log(
-			"found no addresses that are free both here and on %s; run without sanitizers or a limit on addresses (ulimit -v)",
+			"found no addresses that are free both here and on %s; start the program again",
 			host->connection.name);
 	else if (result != CONNECTION_LOST || !host->connection.lost)
 		vgpu_log("the driver on %s does not start (%s); check its GPUs with nvidia-smi",
@@ -230,11 +230,8 @@ static CUresult start(void)
 	machine.loads_eagerly = word_in("CUDA_MODULE_LOADING", "EAGER");
 	machine.shares_pinned = number_in("VGPU_SHARE_PINNED");
 
-	if (!address_init(pool.host_count)) {
-		vgpu_log(
-			"cannot reserve addresses for the GPUs; run without sanitizers or a limit on addresses (ulimit -v)");
+	if (!address_init(pool.host_count))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
 	start_hosts();
 	return number_devices();
 }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Device memory. */
+#include <errno.h>
+
 #include "address.h"
 #include "allocation.h"
 #include "api/remote.h"
@@ -49,6 +51,10 @@ static CUresult allocate_clear_of_others(const struct route *route,
 	while (!(result = call_wait(route, &call)) &&
 	       !address_claim(route->host, reply->address, reply->pitch * (request->rows ?: 1))) {
 		clashes[count++] = reply->address;
+		if (errno == ENOMEM) {
+			result = CUDA_ERROR_OUT_OF_MEMORY;
+			break;
+		}
 		if (count == MAX_CLASHES) {
 			vgpu_log(
 				"%s keeps allocating at addresses that this process uses; start the program again",
@@ -70,8 +76,10 @@ CUresult memory_record(struct allocation allocation)
 
 	if (address_claim(host, allocation.start, allocation.size))
 		return allocation_add(allocation);
-	vgpu_log("%s put memory at an address that this process uses; start the program again",
-		 host->connection.name);
+	if (errno != ENOMEM)
+		vgpu_log(
+			"%s put memory at an address that this process uses; start the program again",
+			host->connection.name);
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -158,6 +166,7 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 		shares_end((struct share_filter){ .kinds = SHARE_MANAGED | SHARE_ATTACHED,
 						  .start = address },
 			   SHARE_ABANDON);
+		address_release(allocation.device->host, address, allocation.size);
 		result = route_into(&route, allocation.context)
 				 ?: free_remotely(&route, address, allocation.size);
 		allocation.device->host->shares.synchronisations++;
@@ -190,15 +199,13 @@ static CUresult ask_host(const struct route *route, uint64_t address, struct all
 CUresult memory_classify(const struct route *route, uint64_t address, uint64_t size,
 			 struct allocation *found)
 {
-	struct slice pinned = address_pinned_slice();
-
 	if (!allocation_find(address, 1, found)) {
 		struct host *host = address_owner(address);
 		CUresult result;
 
 		*found = (struct allocation){ .kind = MEMORY_PAGEABLE };
 		if (!host)
-			return require(address && address - pinned.start >= pinned.size);
+			return require(address && !address_is_spare_pinned(address));
 		result = require(host == route->host && route->context)
 				 ?: ask_host(route, address, found);
 		if (result)

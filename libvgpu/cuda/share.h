@@ -25,7 +25,7 @@ enum share_kind {
 
 /* The end of the pinned slice is for mirrors: see share_borrow(). */
 #define MIRROR_COUNT 16
-#define MIRROR_SIZE (PINNED_SLICE_SIZE / 2 / MIRROR_COUNT)
+#define MIRROR_SIZE (address_pinned_slice().size / 2 / MIRROR_COUNT)
 
 /* Those of one host. */
 struct shares {

@@ -6,6 +6,7 @@
 #include "api/twin.h"
 #include "call.h"
 #include "driver.h"
+#include "fence.h"
 #include "managed.h"
 #include "session.h"
 #include "share.h"
@@ -82,20 +83,13 @@ void shares_receive(const struct frame *frame)
 		session_abort("its changes are out of bounds");
 }
 
-/* Over the fence, which holds all of the pinned slice. */
-static bool map(const struct twin *twin, int protection)
-{
-	return mmap(twin->memory, twin->size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-		    -1, 0) != MAP_FAILED;
-}
-
 static void free_twin(const struct share *share)
 {
 	if (share->place == TWIN_ANYWHERE) {
 		driver.cuMemFreeHost(share->allocation);
 	} else if (share->place == TWIN_AT_ADDRESS || share->place == TWIN_JOINT) {
 		driver.cuMemHostUnregister(share->twin.memory);
-		map(&share->twin, PROT_NONE);
+		fence_close(share->twin.memory, share->twin.size);
 	} else if (share->place == TWIN_PAGEABLE) {
 		twin_clear(&share->twin);
 	}
@@ -134,11 +128,10 @@ static bool fits_in_pinned_slice(const struct share *share)
 static CUresult make_pageable(const struct share *share)
 {
 	const struct twin *twin = &share->twin;
-	size_t offset = (uintptr_t)twin->memory % getpagesize();
 
 	if (!fits_in_pinned_slice(share))
 		return CUDA_ERROR_INVALID_VALUE;
-	if (mprotect(twin->memory - offset, offset + twin->size, PROT_READ | PROT_WRITE))
+	if (!fence_open(twin->memory, twin->size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	twin_clear(twin);
 	return CUDA_SUCCESS;
@@ -149,7 +142,7 @@ static bool map_new_pages(const struct share *share)
 	struct vgpu_link *link = session.link;
 
 	if (share->place != TWIN_JOINT)
-		return map(&share->twin, PROT_READ | PROT_WRITE);
+		return fence_open(share->twin.memory, share->twin.size);
 	return link->ops->joint_map &&
 	       !link->ops->joint_map(link, share->twin.memory, share->twin.size);
 }
