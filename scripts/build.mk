@@ -13,7 +13,7 @@ endif
 endif
 
 .PHONY: demo test test-differential test-hosts test-faults test-soak bench-hosts test-clients lint \
-	gpu-kit test-gpu-kit test-random
+	gpu-kit test-gpu-kit test-random test-llama
 
 demo:
 	@$(SETUP) demo
@@ -56,6 +56,11 @@ test-clients:
 	@$(SETUP) clients
 	@$(MAKE) $(IN_PARALLEL) all
 	VGPU_BUILD='$(B)' DEPS='$(DEPS)' $(VENV)/pytest tests/clients $(PYTEST_FLAGS)
+
+test-llama:
+	@$(SETUP) llama
+	@$(MAKE) $(IN_PARALLEL) all
+	VGPU_BUILD='$(B)' DEPS='$(DEPS)' $(VENV)/pytest tests/llama $(PYTEST_FLAGS)
 
 test-gpu-kit:
 	@$(SETUP) clients
