@@ -71,7 +71,6 @@ class Client:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # The worker of a client that is killed would wait for it.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.communicate(timeout=1)
         self.process.kill()

@@ -152,3 +152,50 @@ def seconds_until_it_ends(pid: int, timeout: float = 30) -> float:
 def belongings(pid: int) -> tuple[int, int]:
     """How many descriptors and threads a process has."""
     return len(os.listdir(f"/proc/{pid}/fd")), len(os.listdir(f"/proc/{pid}/task"))
+
+
+class Tunnel(DelayedLink):
+    """A relay whose own TCP stays healthy, whatever becomes of the bytes."""
+
+    def __init__(self, port: int) -> None:
+        super().__init__(port)
+        self.is_down = False  # it resets every connection
+        self.stalls: Callable[[int, bytes, bool], bool] = lambda *piece: False
+        self.count = 0  # of connections; `stalls` gets a piece with its connection's number
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        self.is_down = True
+
+    def _serve(self, client: socket.socket) -> None:
+        number, self.count = self.count, self.count + 1
+        with client, contextlib.ExitStack() as stack:
+            ends = [client]
+            if not self.is_down:
+                ends.append(
+                    stack.enter_context(socket.create_connection(("127.0.0.1", self._port)))
+                )
+            while not self.is_down:
+                for end in select.select(ends, [], [], 0.02)[0]:
+                    data = end.recv(1 << 18)
+                    while self.stalls(number, data, end is client) and not self.is_down:
+                        time.sleep(0.02)
+                    if not data:
+                        return
+                    ends[end is client].sendall(data)
+            for end in ends:
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def watchers_of(pid: int) -> list[int]:
+    """Those that share a page with the process."""
+
+    def pages(process: Path) -> set[str]:
+        with contextlib.suppress(OSError):
+            lines = (process / "maps").read_text().splitlines()
+            return {line.split()[4] for line in lines if "memfd:vgpu-watcher" in line}
+        return set()
+
+    own = pages(Path(f"/proc/{pid}"))
+    others = [each for each in Path("/proc").glob("[0-9]*") if each.name != str(pid)]
+    return [int(each.name) for each in others if pages(each) & own]

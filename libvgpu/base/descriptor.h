@@ -14,10 +14,20 @@
  */
 int vgpu_descriptor_lift(int fd);
 
-/* The same, and remembers the file. Only vgpu_descriptor_close() may close the result. */
+/*
+ * From now on, kept descriptors get high numbers, which a program is slow to reach. Call it before
+ * starting threads: with those, the system takes many milliseconds to make room.
+ */
+void vgpu_descriptors_aim_high(void);
+
+/* Like vgpu_descriptor_lift(), and remembers the file. Only vgpu_descriptor_close() may close it.
+ */
 int vgpu_descriptor_keep(int fd);
 
-/* Whether the program has closed a kept descriptor. For any other, it makes no system call. */
+/*
+ * Whether the program has closed a kept descriptor. For the path of a call, it asks the system
+ * again only once the program has had time to open files up to that number.
+ */
 bool vgpu_descriptor_is_lost(int fd);
 
 /* Closes any descriptor but a lost one. It takes no lock, so a forked child may call it. */

@@ -17,5 +17,5 @@ $(LIBCUDA): libvgpu/cuda/exports.map $(LIBCUDA_OBJECTS) $(API_OBJECTS) \
 		 $(call objects,$(PRIVATE_SOURCES)) $(LIBLINK_CLIENT) $(LIBBASE)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread $(LDFLAGS) -o $@ -Wl,--version-script=$^ $(LIBLINK_CLIENT_LIBS) \
-		-Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete,--exclude-libs,ALL
+		$(AS_WATCHER) -Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete,--exclude-libs,ALL
 	ln -sf $(@F) $(@D)/libcuda.so

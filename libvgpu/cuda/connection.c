@@ -41,6 +41,9 @@ void connection_lose_link(struct connection *connection, int error)
 		     "attach them");
 	else if (error == -ETIME)
 		lose(connection, vgpu_link_explain(error), "check that host and the network");
+	else if (error == -EBADF)
+		lose(connection, vgpu_link_explain(error),
+		     "choose tls or tcp, to a host that has a grace period");
 	else
 		connection_lose(connection, vgpu_link_explain(error));
 }

@@ -53,16 +53,19 @@ static void abandon_in_child(void)
 
 static void *run_farewell(void *unused)
 {
-	for (struct host *host = machine.hosts; host < machine.hosts + machine.host_count; host++)
-		if (vgpu_link_is_durable(host->connection.link) && !host->connection.lost)
-			connection_send(&host->connection, (struct frame){ .type = FRAME_LEAVING },
-					NULL);
+	for (struct host *host = machine.hosts; host < machine.hosts + machine.host_count; host++) {
+		struct connection *connection = &host->connection;
+
+		if (!connection->lost && vgpu_link_is_durable(connection->link) &&
+		    connection_send(connection, (struct frame){ .type = FRAME_LEAVING }, NULL))
+			vgpu_link_note_farewell(connection->link);
+	}
 	return NULL;
 }
 
 /*
- * Spares the workers their wait for this process to come back. Later calls still work, and a link
- * that is stuck holds up only another thread.
+ * Tells the workers of the end, as the watchers might not live to. Later calls still work, and a
+ * link that is stuck holds up only another thread.
  */
 static __attribute__((destructor)) void say_farewell(void)
 {

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include "api/trace_format.h"
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "link/text.h"
 #include "names.h"
@@ -102,6 +103,10 @@ static void write_text(const char *text, size_t length)
 		stop("it is as large as it may be");
 		return;
 	}
+	if (vgpu_descriptor_is_lost(file.fd)) {
+		stop("the program has closed it");
+		return;
+	}
 	written = write(file.fd, text, length);
 	if (written != (ssize_t)length)
 		stop(strerror(written < 0 ? errno : ENOSPC));
@@ -140,7 +145,7 @@ static void create_file(void)
 {
 	struct rlimit limit;
 
-	file.fd = create_unused();
+	file.fd = vgpu_descriptor_keep(create_unused());
 	if (file.fd < 0) {
 		trace_wanted = false;
 		vgpu_log("cannot create the trace %s: %m; set VGPU_TRACE to another file",
@@ -159,8 +164,7 @@ static void create_file(void)
 /* A child gets a file of its own, if it makes a call. */
 static void forget_file(void)
 {
-	if (file.fd >= 0)
-		close(file.fd);
+	vgpu_descriptor_close(file.fd);
 	file = (struct file){ .created = PTHREAD_ONCE_INIT, .fd = -1 };
 	tid = 0;
 }

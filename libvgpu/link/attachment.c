@@ -7,14 +7,15 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
+
+#include "base/descriptor.h"
 
 /* Returns 0 or an errno. */
 static int attachment_open(struct vgpu_attachment *attachment)
 {
 	struct vgpu_ioc_info info;
 
-	attachment->fd = open(attachment->path, O_RDWR | O_CLOEXEC);
+	attachment->fd = vgpu_descriptor_keep(open(attachment->path, O_RDWR | O_CLOEXEC));
 	if (attachment->fd < 0)
 		return errno;
 	if (ioctl(attachment->fd, VGPU_IOC_INFO, &info)) {
@@ -92,8 +93,7 @@ int vgpu_attachment_reopen(struct vgpu_attachment *attachment)
 
 void vgpu_attachment_close(struct vgpu_attachment *attachment)
 {
-	if (attachment->fd >= 0)
-		close(attachment->fd);
+	vgpu_descriptor_close(attachment->fd);
 	attachment->fd = -1;
 }
 

@@ -10,6 +10,9 @@ LIBLINK_VERBS := $(B)/obj/liblink-verbs.a
 OPENSSL_STATIC = $(filter-out -ldl -pthread,$(shell pkg-config --static --libs openssl))
 LIBLINK_CLIENT_LIBS = -Wl,--exclude-libs,ALL -Wl,-Bstatic $(OPENSSL_STATIC) -Wl,-Bdynamic -pthread
 
+# A library that connects to workers is also their watcher, when the loader runs it.
+AS_WATCHER := -Wl,--entry=vgpu_watcher_main
+
 # For programs, which get the distribution's fixes to OpenSSL without being built again.
 LIBLINK := $(LIBLINK_VERBS) $(LIBLINK_CLIENT)
 LIBLINK_LIBS := -lssl -lcrypto -lrdmacm -libverbs -pthread

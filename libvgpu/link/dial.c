@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "link/dial.h"
@@ -23,7 +24,7 @@ struct dial {
 	const struct vgpu_key *key; /* NULL if the attachments have it */
 	const char *key_path;
 	uint64_t timeout_ns;
-	struct vgpu_return *plan; /* to resume */
+	struct vgpu_return *plan; /* with a pass */
 	enum vgpu_purpose purpose;
 	struct vgpu_answer *answer;
 	pthread_t thread;
@@ -233,6 +234,8 @@ static int start_tls(struct dial *dial)
 		return fail_lost(dial, result);
 	if (le32toh(verdict.code) != VGPU_ACCEPTED)
 		return fail_refused(dial, &verdict);
+	if (dial->purpose == VGPU_PURPOSE_LEAVE)
+		return 0;
 
 	result = vgpu_tls_create(dial->fd, false, dial->psk, dial->deadline, &dial->tls);
 	if (result)
@@ -287,11 +290,14 @@ static int receive_welcome(struct dial *dial, struct vgpu_welcome *welcome)
 	return 0;
 }
 
-static int send_position(struct dial *dial)
+static int send_arrival(struct dial *dial)
 {
-	uint64_t received = htole64(dial->plan->received);
+	struct vgpu_arrival arrival = {
+		.received = htole64(dial->plan ? dial->plan->received : 0),
+		.port = htole16(vgpu_socket_port(dial->answer->socket)),
+	};
 	int result =
-		dial->tls->ops->send(dial->tls, &(struct iovec){ &received, sizeof(received) }, 1);
+		dial->tls->ops->send(dial->tls, &(struct iovec){ &arrival, sizeof(arrival) }, 1);
 
 	return result ? fail_lost(dial, result) : 0;
 }
@@ -329,7 +335,7 @@ static int start_link(struct dial *dial)
 	struct vgpu_rdma_offer offer;
 	struct vgpu_welcome welcome;
 
-	if ((dial->plan && send_position(dial)) || receive_welcome(dial, &welcome))
+	if (send_arrival(dial) || receive_welcome(dial, &welcome))
 		return -1;
 	dial->tls = NULL;
 	if (dial->host->link == VGPU_LINK_TLS) {
@@ -372,7 +378,13 @@ static int shake_hands(struct dial *dial)
 	dial->deadline = vgpu_now_ns() + dial->timeout_ns;
 	if (send_request(dial) || start_tls(dial))
 		return -1;
-	return wants_link(dial) ? start_link(dial) : receive_report(dial);
+	if (wants_link(dial))
+		return start_link(dial);
+	if (!dial->plan)
+		return receive_report(dial);
+	dial->answer->link = dial->tls;
+	dial->tls = NULL;
+	return 0;
 }
 
 static void *dial_run(void *argument)
@@ -381,12 +393,11 @@ static void *dial_run(void *argument)
 
 	dial->answer->result = shake_hands(dial);
 	explicit_bzero(dial->psk, sizeof(dial->psk));
-	if (dial->plan && dial->answer->result)
+	if (dial->plan && !dial->answer->link)
 		dial->plan->socket = -1;
 	if (dial->tls)
 		dial->tls->ops->destroy(dial->tls);
-	if (dial->fd >= 0)
-		close(dial->fd);
+	vgpu_descriptor_close(dial->fd);
 	return NULL;
 }
 
@@ -430,16 +441,52 @@ struct vgpu_answer *vgpu_dial(struct vgpu_roster *roster, enum vgpu_purpose purp
 	return answers;
 }
 
-void vgpu_dial_again(struct vgpu_return *plan, struct vgpu_answer *answer)
+void vgpu_return_plan(struct vgpu_return *plan, const struct vgpu_answer *answer)
+{
+	struct vgpu_selector *selector = &plan->host.wishes[0].selector;
+
+	*plan = (struct vgpu_return){ .host = { .link = VGPU_LINK_TLS, .count = 1 },
+				      .timeout_ns = RETURN_CONNECT_NS,
+				      .socket = -1 };
+	/* The worker is at this address, whatever the host's name comes to stand for. */
+	vgpu_address_to_endpoint(&answer->address, &plan->host.endpoint);
+	selector->kind = VGPU_SELECT_UUID;
+	memcpy(selector->uuid, answer->pass.id, sizeof(answer->pass.id));
+	memcpy(plan->secret.bytes, answer->pass.secret, sizeof(answer->pass.secret));
+}
+
+static void dial_with_pass(struct vgpu_return *plan, enum vgpu_purpose purpose,
+			   struct vgpu_answer *answer)
 {
 	dial_run(&(struct dial){ .host = &plan->host,
 				 .key = &plan->secret,
 				 .timeout_ns = plan->timeout_ns,
 				 .plan = plan,
-				 .purpose = VGPU_PURPOSE_RESUME,
+				 .purpose = purpose,
 				 .answer = answer,
 				 .name = plan->host.endpoint.name,
 				 .error = &answer->error });
+}
+
+void vgpu_dial_again(struct vgpu_return *plan, struct vgpu_answer *answer)
+{
+	dial_with_pass(plan, VGPU_PURPOSE_RESUME, answer);
+}
+
+struct vgpu_link *vgpu_dial_line(struct vgpu_return *plan)
+{
+	struct vgpu_answer answer = { 0 };
+
+	dial_with_pass(plan, VGPU_PURPOSE_BEAT, &answer);
+	return answer.link;
+}
+
+bool vgpu_dial_leave(struct vgpu_return *plan)
+{
+	struct vgpu_answer answer = { 0 };
+
+	dial_with_pass(plan, VGPU_PURPOSE_LEAVE, &answer);
+	return !answer.result || (answer.refusal && answer.refusal != VGPU_REFUSED_BUSY);
 }
 
 void vgpu_answers_free(struct vgpu_answer *answers, unsigned int count)

@@ -43,6 +43,13 @@ struct vgpu_return {
 	_Atomic int socket; /* from when it is connected, or -1: a forked child must close it */
 };
 
+/* From the answer that brought the pass. The plan's link is TLS. */
+void vgpu_return_plan(struct vgpu_return *plan, const struct vgpu_answer *answer);
+
 void vgpu_dial_again(struct vgpu_return *plan, struct vgpu_answer *answer);
+/* Returns a line for heartbeats, which is TLS in its set-up; or NULL. */
+struct vgpu_link *vgpu_dial_line(struct vgpu_return *plan);
+/* Tells the worker to end. Returns whether the host has heard. */
+bool vgpu_dial_leave(struct vgpu_return *plan);
 
 #endif

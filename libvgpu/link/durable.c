@@ -23,6 +23,7 @@ struct durable {
 	struct vgpu_link_ops ops;
 	struct vgpu_keeper *keeper;
 	_Atomic uint64_t received, reported;
+	atomic_bool sending, receiving;
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t changed;
@@ -96,11 +97,17 @@ static void put_carrier(struct durable *durable, int cause)
 	pthread_mutex_unlock(&durable->lock);
 }
 
+static void show(atomic_bool *flag, bool value)
+{
+	atomic_store_explicit(flag, value, memory_order_relaxed);
+}
+
 /* Bytes that are in the backlog are as good as sent, whatever the carrier makes of them. */
 static int send_parts(struct durable *durable, const struct iovec *parts, int count, bool lent)
 {
 	int error;
 
+	show(&durable->sending, true);
 	pthread_mutex_lock(&durable->lock);
 	while (!durable->error && (durable->broken || durable->replaying))
 		pthread_cond_wait(&durable->changed, &durable->lock);
@@ -112,6 +119,7 @@ static int send_parts(struct durable *durable, const struct iovec *parts, int co
 
 	if (!error)
 		put_carrier(durable, durable->carrier->ops->send(durable->carrier, parts, count));
+	show(&durable->sending, false);
 	return error;
 }
 
@@ -133,10 +141,27 @@ static int await_carrier(struct durable *durable)
 	return error;
 }
 
+static int send_once(struct vgpu_link *link, const struct iovec *parts, int count)
+{
+	struct durable *durable = to_durable(link);
+	int error = await_carrier(durable);
+
+	if (error)
+		return error;
+	show(&durable->sending, true);
+	for (int i = 0; i < count; i++)
+		durable->backlog.sent += parts[i].iov_len;
+	error = durable->carrier->ops->send(durable->carrier, parts, count);
+	put_carrier(durable, error);
+	show(&durable->sending, false);
+	return error ? await_carrier(durable) : 0;
+}
+
 static int durable_receive(struct vgpu_link *link, void *buffer, size_t length)
 {
 	struct durable *durable = to_durable(link);
 
+	show(&durable->receiving, true);
 	for (size_t done = 0; done < length;) {
 		size_t step = MIN(length - done, RECEIVE_STEP);
 		int error = await_carrier(durable);
@@ -152,6 +177,7 @@ static int durable_receive(struct vgpu_link *link, void *buffer, size_t length)
 		}
 		put_carrier(durable, error);
 	}
+	show(&durable->receiving, false);
 	return 0;
 }
 
@@ -179,8 +205,8 @@ static void durable_abandon(struct vgpu_link *link)
 
 	if (durable->carrier)
 		durable->carrier->ops->abandon(durable->carrier);
-	else if (durable->keeper->abandon)
-		durable->keeper->abandon(durable->keeper);
+	if (durable->keeper->abandon)
+		durable->keeper->abandon(durable->keeper, durable->carrier);
 }
 
 static void durable_destroy(struct vgpu_link *link)
@@ -295,7 +321,8 @@ static int durable_window_move(struct vgpu_link *link, const struct vgpu_window 
 	return !error || error == -EINVAL ? error : -ESTALE;
 }
 
-struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_keeper *keeper)
+struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_keeper *keeper,
+				      bool resumes)
 {
 	struct durable *durable = malloc(sizeof(*durable));
 
@@ -303,7 +330,7 @@ struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_kee
 		return NULL;
 	*durable = (struct durable){
 		.link.ops = &durable->ops,
-		.ops = { .send = durable_send,
+		.ops = { .send = resumes ? durable_send : send_once,
 			 .receive = durable_receive,
 			 .has_bytes = durable_has_bytes,
 			 .shutdown = durable_shutdown,
@@ -313,6 +340,7 @@ struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_kee
 		.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 		.changed = PTHREAD_COND_INITIALIZER,
 		.carrier = carrier,
+		.expects_end = !resumes,
 	};
 	if (carrier->ops->window_move) {
 		durable->ops.region_open = durable_region_open;
@@ -323,6 +351,15 @@ struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_kee
 		durable->ops.window_close = durable_window_close;
 	}
 	return &durable->link;
+}
+
+struct vgpu_progress vgpu_durable_progress(struct vgpu_link *link)
+{
+	struct durable *durable = to_durable(link);
+
+	return (struct vgpu_progress){ .sent = durable->backlog.sent,
+				       .received = durable->received,
+				       .waits = durable->sending || durable->receiving };
 }
 
 uint64_t vgpu_durable_detach(struct vgpu_link *link, uint32_t generation)
@@ -520,5 +557,17 @@ void vgpu_link_expect_end(struct vgpu_link *link)
 	durable->expects_end = true;
 	if (durable->broken)
 		fail(durable, -ECONNRESET);
+	pthread_mutex_unlock(&durable->lock);
+}
+
+void vgpu_link_note_farewell(struct vgpu_link *link)
+{
+	struct durable *durable = to_durable(link);
+
+	if (!vgpu_link_is_durable(link))
+		return;
+	pthread_mutex_lock(&durable->lock);
+	if (!durable->broken && durable->keeper->farewell)
+		durable->keeper->farewell(durable->keeper);
 	pthread_mutex_unlock(&durable->lock);
 }

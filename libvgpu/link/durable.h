@@ -14,6 +14,7 @@
 
 /* For those who send and receive. These take any link, and do the obvious for a plain one. */
 
+/* Whether it can go on with another carrier, and so needs receipts. */
 bool vgpu_link_is_durable(const struct vgpu_link *link);
 
 /* Sends with no copy of the last part, which must stay as it is until it is acknowledged. */
@@ -36,18 +37,32 @@ void vgpu_link_take_back(struct vgpu_link *link, uint64_t position);
 
 /* One end is leaving, so the link ends with its present carrier. */
 void vgpu_link_expect_end(struct vgpu_link *link);
+/* The client has told the worker so. */
+void vgpu_link_note_farewell(struct vgpu_link *link);
 
 /* For the keeper: whoever finds new carriers. */
 
 /* Each may be NULL. */
 struct vgpu_keeper {
-	void (*broken)(struct vgpu_keeper *keeper);  /* once for each carrier; it must not block */
-	void (*abandon)(struct vgpu_keeper *keeper); /* in a forked child, with no carrier */
+	void (*broken)(struct vgpu_keeper *keeper);   /* once for each carrier; it must not block */
+	void (*farewell)(struct vgpu_keeper *keeper); /* on a carrier that works; likewise */
+	void (*abandon)(struct vgpu_keeper *keeper, bool has_carrier); /* in a forked child */
 	void (*destroy)(struct vgpu_keeper *keeper); /* once the link has been shut down */
 };
 
-/* Owns @carrier and @keeper, unless it returns NULL for lack of memory. */
-struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_keeper *keeper);
+/*
+ * Owns @carrier and @keeper, unless it returns NULL for lack of memory. Unless it @resumes, it
+ * keeps no bytes and ends with that carrier.
+ */
+struct vgpu_link *vgpu_durable_create(struct vgpu_link *carrier, struct vgpu_keeper *keeper,
+				      bool resumes);
+
+struct vgpu_progress {
+	uint64_t sent, received;
+	bool waits; /* a thread is sending or receiving */
+};
+
+struct vgpu_progress vgpu_durable_progress(struct vgpu_link *link);
 
 /* Destroys the carrier, to make way for that of @generation. Returns the position received. */
 uint64_t vgpu_durable_detach(struct vgpu_link *link, uint32_t generation);

@@ -10,6 +10,8 @@ _Static_assert(sizeof(struct vgpu_greeting) == 56, "wire layout");
 _Static_assert(offsetof(struct vgpu_request, entries) == 48, "wire layout");
 _Static_assert(sizeof(struct vgpu_request_entry) == 24, "wire layout");
 _Static_assert(sizeof(struct vgpu_verdict) == 8, "wire layout");
+_Static_assert(sizeof(struct vgpu_arrival) == 16, "wire layout");
+_Static_assert(sizeof(struct vgpu_beat) == 24, "wire layout");
 _Static_assert(sizeof(struct vgpu_welcome) == 40, "wire layout");
 _Static_assert(sizeof(struct vgpu_grant) == 20, "wire layout");
 _Static_assert(sizeof(struct vgpu_pass) == 64, "wire layout");
@@ -81,6 +83,9 @@ static bool request_is_valid(const struct vgpu_request *request)
 	case VGPU_PURPOSE_RESUME:
 		return link >= VGPU_LINK_RDMA && link <= VGPU_LINK_TCP &&
 		       le16toh(request->count) == 1;
+	case VGPU_PURPOSE_BEAT:
+	case VGPU_PURPOSE_LEAVE:
+		return link == VGPU_LINK_TLS && le16toh(request->count) == 1;
 	case VGPU_PURPOSE_DESCRIBE:
 	case VGPU_PURPOSE_STATUS:
 		return link == VGPU_LINK_TLS;

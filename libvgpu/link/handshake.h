@@ -28,8 +28,16 @@ enum vgpu_purpose {
 	VGPU_PURPOSE_WORK = 1,
 	VGPU_PURPOSE_DESCRIBE = 2,
 	VGPU_PURPOSE_STATUS = 3,
-	VGPU_PURPOSE_RESUME = 4, /* its one entry has the id of a pass, whose secret is the key */
+	/* In the rest, the one entry has the id of a pass, whose secret is the key. */
+	VGPU_PURPOSE_RESUME = 4,
+	VGPU_PURPOSE_BEAT = 5,	/* a line for heartbeats */
+	VGPU_PURPOSE_LEAVE = 6, /* the client will not be back */
 };
+
+static inline bool vgpu_purpose_needs_pass(enum vgpu_purpose purpose)
+{
+	return purpose >= VGPU_PURPOSE_RESUME;
+}
 
 struct vgpu_request_entry {
 	__le32 kind; /* enum vgpu_selector_kind */
@@ -78,7 +86,14 @@ struct vgpu_grant {
 	__u8 uuid[VGPU_UUID_SIZE];
 };
 
-/* The worker's first message, over TLS. @count grants follow it. */
+/* The client's first message over TLS, when it wants a link. */
+struct vgpu_arrival {
+	__le64 received; /* on resuming: how many of the worker's bytes it has */
+	__le16 port;	 /* of its socket; behind a relay, the worker sees another */
+	__u8 reserved[6];
+};
+
+/* The worker's answer. @count grants follow it. */
 struct vgpu_welcome {
 	__le32 code; /* enum vgpu_verdict_code */
 	__le16 count;
@@ -89,11 +104,25 @@ struct vgpu_welcome {
 
 /* Follows the grants. With it, the client can come back to its worker. */
 struct vgpu_pass {
-	__le64 received;      /* on resuming: how many of the client's bytes the worker has */
-	__le32 grace_seconds; /* 0 if there is no coming back */
-	__le32 reserved;
+	__le64 received;	 /* on resuming: how many of the client's bytes the worker has */
+	__le32 grace_seconds;	 /* 0 if there is no coming back */
+	__le32 sent;		 /* on resuming: the low half of its own count */
 	__u8 id[VGPU_UUID_SIZE]; /* these two only the first time */
 	__u8 secret[sizeof(struct vgpu_key)];
+};
+
+enum vgpu_beat_state {
+	VGPU_BEAT_IDLE = 0,
+	VGPU_BEAT_WAITS = 1,   /* a thread is sending or receiving */
+	VGPU_BEAT_STARVES = 2, /* and the socket has long brought nothing */
+};
+
+/* A heartbeat is any byte, and this is the answer: where the worker's end of the link stands. */
+struct vgpu_beat {
+	__le64 sent;
+	__le64 received;
+	__le32 state; /* enum vgpu_beat_state */
+	__le32 reserved;
 };
 
 /* One for each entry of a request. */

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/peer.h"
 #include "link/text.h"
@@ -139,7 +140,7 @@ struct vgpu_link *vgpu_peer_connect(const struct vgpu_endpoint *endpoint,
 			 ?: vgpu_tls_create(fd, false, ticket->psk, deadline, &link);
 	if (!result)
 		return link;
-	close(fd);
+	vgpu_descriptor_close(fd);
 	vgpu_fail(
 		error,
 		"what listens at %s did not take the ticket: %s; set VGPU_PEER_ADDRESS on that host",

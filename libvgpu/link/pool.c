@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "base/descriptor.h"
 #include "link/pool.h"
 #include "link/redial.h"
 #include "link/text.h"
@@ -122,6 +123,7 @@ int vgpu_pool_connect(struct vgpu_pool *pool)
 
 	pool->host_count = 0;
 	pool->gpu_count = 0;
+	vgpu_descriptors_aim_high();
 	if (connect_all(pool, &error))
 		vgpu_log("%s", error.text);
 	return pool->gpu_count ? 0 : -1;

@@ -6,11 +6,12 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/rdma.h"
 #include "link/rdma_ring.h"
+#include "link/socket.h"
 
 struct client {
 	struct vgpu_ring ring;
@@ -22,6 +23,7 @@ static struct client *client_of(struct vgpu_link *link)
 	return container_of(link, struct client, ring.link);
 }
 
+/* To a file that has taken the node's number, the module's commands mean nothing. */
 static int control(struct vgpu_link *link, unsigned long command, void *argument)
 {
 	return ioctl(client_of(link)->fd, command, argument) ? -errno : 0;
@@ -37,7 +39,9 @@ static int client_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 	struct pollfd node = { .fd = client_of(&ring->link)->fd,
 			       .events = need == VGPU_RING_BYTES ? POLLIN : POLLOUT };
 
-	if (poll(&node, 1, -1) < 0)
+	if (vgpu_descriptor_is_lost(node.fd))
+		return -EBADF;
+	if (poll(&node, 1, VGPU_LOOK_MS) < 0)
 		return errno == EINTR ? 0 : -errno;
 	/* The doorbell of an ended connection gives the cause. */
 	return node.revents & (POLLHUP | POLLNVAL) ? client_doorbell(ring) : 0;
@@ -57,7 +61,7 @@ static void client_abandon(struct vgpu_link *link)
 	client->ring.shut_down = true;
 	client->ring.outbox = NULL;
 	client->ring.inbox = NULL;
-	close(client->fd);
+	vgpu_descriptor_close(client->fd);
 	client->fd = -1;
 }
 
@@ -69,8 +73,7 @@ static void client_destroy(struct vgpu_link *link)
 		munmap(client->ring.outbox, sizeof(struct vgpu_area));
 	if (client->ring.inbox)
 		munmap((void *)client->ring.inbox, sizeof(struct vgpu_area));
-	if (client->fd >= 0)
-		close(client->fd);
+	vgpu_descriptor_close(client->fd);
 	free(client);
 }
 

@@ -1,22 +1,28 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/ioctl.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
 #include "link/durable.h"
 #include "link/grace.h"
+#include "link/pulse.h"
 #include "link/redial.h"
 #include "link/socket.h"
+#include "link/watcher.h"
 
-/* The worker may be waiting for only VGPU_RETURN_NS, so pauses stay short. */
 #define FIRST_PAUSE_NS (10 * NSEC_PER_MSEC)
 #define LONGEST_PAUSE_NS (400 * NSEC_PER_MSEC)
 
 /* While the host answers, RDMA gets this part of the grace period, or the time to connect. */
 #define RDMA_SHARE 6
+
+/* Fewer can be bad luck, however long they take. */
+#define FRUITLESS_RETURNS 3
 
 struct redial {
 	struct vgpu_keeper keeper;
@@ -27,6 +33,12 @@ struct redial {
 	uint64_t timeout_ns;
 	struct vgpu_attachment attachment; /* for RDMA; open only while it dials */
 	struct vgpu_return plan;
+	struct vgpu_pulse pulse;
+	struct vgpu_watch *watch;
+
+	/* Of the returns since the link last got a byte through. */
+	uint64_t progress, fruitless_since;
+	unsigned int fruitless;
 };
 
 static struct redial *to_redial(struct vgpu_keeper *keeper)
@@ -40,6 +52,23 @@ static int open_node(struct redial *redial)
 	return redial->plan.host.link == VGPU_LINK_RDMA
 		       ? vgpu_attachment_reopen(&redial->attachment)
 		       : 0;
+}
+
+/* A path may pass every handshake and no call, as one that drops large packets does. */
+static bool is_hopeless(struct redial *redial, const struct vgpu_pass *pass)
+{
+	struct vgpu_progress own = vgpu_durable_progress(redial->link);
+	uint64_t progress = own.received + le64toh(pass->received), now = vgpu_now_ns();
+	bool owed = own.sent != le64toh(pass->received) ||
+		    (uint32_t)own.received != le32toh(pass->sent);
+
+	if (!own.waits || !owed || progress != redial->progress)
+		redial->fruitless = 0;
+	redial->progress = progress;
+	if (!redial->fruitless++)
+		redial->fruitless_since = now;
+	return redial->fruitless > FRUITLESS_RETURNS &&
+	       now - redial->fruitless_since >= redial->grace_seconds * NSEC_PER_SEC;
 }
 
 /* Returns 0, -EAGAIN, -ENETDOWN if only RDMA failed, or the error that ends the link. */
@@ -57,6 +86,8 @@ static int dial_once(struct redial *redial, uint64_t patience_ns)
 	vgpu_attachment_close(&redial->attachment);
 
 	if (!answer.result) {
+		if (is_hopeless(redial, &answer.pass))
+			vgpu_durable_fail(redial->link, -ETIME);
 		vgpu_grace_watch(plan->socket, redial->grace_seconds);
 		vgpu_durable_attach(redial->link, plan->attempt, answer.link,
 				    le64toh(answer.pass.received));
@@ -96,43 +127,86 @@ static int come_back(struct redial *redial, uint64_t deadline)
 	}
 }
 
-/* Every carrier shuts its socket down when it breaks, so that is all there is to watch. */
+/*
+ * Returns 0 when the carrier is to be replaced, or the error that ends the link. Every carrier
+ * shuts its socket down when it breaks.
+ */
+static int watch_carrier(struct redial *redial)
+{
+	uint64_t tick = vgpu_grace_rhythm(redial->grace_seconds).tick_ns;
+	int socket = redial->plan.socket, error = 0;
+
+	vgpu_pulse_restart(&redial->pulse);
+	while (!error) {
+		redial->watch->heard = redial->pulse.heard;
+		error = vgpu_socket_wait(socket, POLLRDHUP, vgpu_now_ns() + tick);
+		if (error != -ETIMEDOUT)
+			break;
+		error = vgpu_pulse_check(&redial->pulse, redial->link, socket);
+	}
+	if (redial->grace_seconds)
+		return error == -ETIME ? error : 0;
+	return error == -EAGAIN ? -ETIME : error;
+}
+
+static int replace_carrier(struct redial *redial)
+{
+	bool silent = vgpu_grace_fell_silent(redial->plan.socket, redial->grace_seconds);
+	uint64_t deadline = vgpu_now_ns() + vgpu_grace_left_ns(redial->grace_seconds, silent);
+
+	if (redial->pulse.deadline)
+		deadline = MIN(deadline, redial->pulse.deadline);
+	redial->plan.socket = -1;
+	vgpu_durable_detach(redial->link, 0);
+	return vgpu_durable_rest(redial->link, 0) ?: come_back(redial, deadline)
+		       ?: vgpu_durable_rest(redial->link, 0);
+}
+
 static void *keep(void *argument)
 {
 	struct redial *redial = argument;
+	struct vgpu_watch *watch = redial->watch;
 	int error = 0;
 
-	while (!error) {
-		uint64_t deadline;
-
-		vgpu_socket_wait(redial->plan.socket, POLLRDHUP, VGPU_NO_DEADLINE);
-		deadline = vgpu_now_ns() +
-			   vgpu_grace_left_ns(redial->grace_seconds,
-					      vgpu_grace_fell_silent(redial->plan.socket,
-								     redial->grace_seconds));
-		redial->plan.socket = -1;
-		vgpu_durable_detach(redial->link, 0);
-		error = vgpu_durable_rest(redial->link, 0)
-				?: come_back(redial, deadline)
-					   ?: vgpu_durable_rest(redial->link, 0);
-	}
+	vgpu_watch_start(watch);
+	while (!error)
+		error = watch_carrier(redial) ?: replace_carrier(redial);
+	redial->plan.socket = -1;
 	vgpu_durable_fail(redial->link, error);
+	vgpu_line_close(&redial->pulse.line);
+	if (error == -ESRCH)
+		watch->dismissed = true;
+	vgpu_watch_end(watch);
 	return NULL;
 }
 
-static void redial_abandon(struct vgpu_keeper *keeper)
+/* A farewell that has left this machine needs no repeating. Only a socket tells whether it has. */
+static void redial_farewell(struct vgpu_keeper *keeper)
+{
+	struct redial *redial = to_redial(keeper);
+	int socket = redial->plan.socket, unsent;
+
+	if (redial->plan.host.link != VGPU_LINK_RDMA && !vgpu_descriptor_is_lost(socket) &&
+	    !ioctl(socket, SIOCOUTQNSD, &unsent) && !unsent)
+		redial->watch->dismissed = true;
+}
+
+static void redial_abandon(struct vgpu_keeper *keeper, bool has_carrier)
 {
 	struct redial *redial = to_redial(keeper);
 
-	if (redial->plan.socket >= 0)
-		close(redial->plan.socket);
-	redial->plan.socket = -1;
+	vgpu_descriptor_close(atomic_exchange(&redial->pulse.line.plan.socket, -1));
+	if (has_carrier)
+		return;
+	vgpu_descriptor_close(atomic_exchange(&redial->plan.socket, -1));
 	vgpu_attachment_close(&redial->attachment);
 }
 
 static void redial_free(struct redial *redial)
 {
-	explicit_bzero(&redial->plan.secret, sizeof(redial->plan.secret));
+	if (redial->watch)
+		vgpu_watch_free(redial->watch);
+	explicit_bzero(redial, sizeof(*redial));
 	free(redial);
 }
 
@@ -145,23 +219,18 @@ static void redial_destroy(struct vgpu_keeper *keeper)
 	redial_free(redial);
 }
 
-static void make_plan(struct redial *redial, const struct vgpu_roster_host *host,
-		      const struct vgpu_answer *answer)
+static void make_plans(struct redial *redial, const struct vgpu_roster_host *host,
+		       const struct vgpu_answer *answer)
 {
 	struct vgpu_return *plan = &redial->plan;
-	struct vgpu_wish *wish = plan->host.wishes;
 
-	/* The worker is at this address, whatever the host's name comes to stand for. */
-	vgpu_address_to_endpoint(&answer->address, &plan->host.endpoint);
+	vgpu_return_plan(&redial->pulse.line.plan, answer);
+	vgpu_return_plan(plan, answer);
 	plan->host.link = host->link;
-	plan->host.count = 1;
 	plan->socket = answer->socket;
-	wish->selector.kind = VGPU_SELECT_UUID;
-	memcpy(wish->selector.uuid, answer->pass.id, sizeof(answer->pass.id));
-	memcpy(plan->secret.bytes, answer->pass.secret, sizeof(answer->pass.secret));
 	if (host->link == VGPU_LINK_RDMA) {
 		redial->attachment = *host->wishes[0].attachment;
-		wish->attachment = &redial->attachment;
+		plan->host.wishes[0].attachment = &redial->attachment;
 		for (unsigned int i = 1; i < host->count; i++)
 			redial->attachment.falls_back &= host->wishes[i].attachment->falls_back;
 	}
@@ -171,13 +240,18 @@ static void make_plan(struct redial *redial, const struct vgpu_roster_host *host
 static bool start(struct redial *redial, const struct vgpu_roster_host *host,
 		  struct vgpu_answer *answer)
 {
-	redial->keeper =
-		(struct vgpu_keeper){ .abandon = redial_abandon, .destroy = redial_destroy };
+	redial->keeper = (struct vgpu_keeper){ .farewell = redial_farewell,
+					       .abandon = redial_abandon,
+					       .destroy = redial_destroy };
 	redial->grace_seconds = MIN(le32toh(answer->pass.grace_seconds), VGPU_MAX_GRACE_SECONDS);
-	make_plan(redial, host, answer);
+	redial->pulse.grace_seconds = redial->grace_seconds;
+	make_plans(redial, host, answer);
 	vgpu_grace_watch(answer->socket, redial->grace_seconds);
 
-	redial->link = vgpu_durable_create(answer->link, &redial->keeper);
+	redial->watch = vgpu_watch_create(&redial->pulse.line.plan, redial->grace_seconds);
+	if (redial->watch)
+		redial->link =
+			vgpu_durable_create(answer->link, &redial->keeper, redial->grace_seconds);
 	if (!redial->link) {
 		redial_free(redial);
 		return false;
@@ -193,7 +267,7 @@ int vgpu_redial_start(const struct vgpu_roster *roster, const struct vgpu_roster
 	struct redial *redial;
 	bool started;
 
-	if (!answer->pass.grace_seconds)
+	if (host->link == VGPU_LINK_SHM)
 		return 0;
 	redial = calloc(1, sizeof(*redial));
 	if (redial)
@@ -206,7 +280,7 @@ int vgpu_redial_start(const struct vgpu_roster *roster, const struct vgpu_roster
 	answer->link->ops->destroy(answer->link);
 	answer->link = NULL;
 	return vgpu_fail(&answer->error,
-			 "cannot start a thread to keep the link to %s; raise \"ulimit -u\"",
+			 "cannot keep the link to %s; raise \"ulimit -u\" and \"ulimit -n\"",
 			 host->endpoint.name);
 }
 
@@ -216,5 +290,7 @@ const char *vgpu_link_explain(int error)
 		return "their worker has ended";
 	if (error == -ETIME)
 		return "the link broke, and did not come back within the grace period";
+	if (error == -EBADF)
+		return "this program has closed the link's descriptors";
 	return strerror(-error);
 }

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* The client's keeper of a durable link: a thread that dials its worker again when it must. */
+/* The client's keeper of a durable link: a thread that checks its pulse, and dials again. */
 #ifndef VGPU_LINK_REDIAL_H
 #define VGPU_LINK_REDIAL_H
 
 #include "link/dial.h"
 
 /*
- * Makes the link of @answer durable, if it came with a pass. Besides a carrier's errors, such a
+ * Makes the link of @answer durable, unless it is shm. Besides a carrier's errors, such a
  * link ends with -ESRCH if the worker is gone, and with -ETIME after the grace period.
  * Returns 0, or -1 with the link destroyed and the answer's error set.
  */

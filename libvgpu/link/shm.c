@@ -11,9 +11,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/rdma_ring.h"
 #include "link/shm.h"
+#include "link/socket.h"
 
 /* The client's, then the worker's. */
 struct rings {
@@ -41,6 +43,12 @@ static int bell_of(const struct shm *shm, bool end, enum vgpu_ring_need need)
 	return shm->files[VGPU_SHM_BELLS + end * VGPU_RING_NEEDS + need];
 }
 
+/* All bells are one file to the system, so only the socket tells ours from the program's own. */
+static bool is_lost(const struct shm *shm, int bell)
+{
+	return vgpu_descriptor_is_lost(shm->socket) || vgpu_descriptor_is_lost(bell);
+}
+
 static int shm_doorbell(struct vgpu_ring *ring)
 {
 	struct shm *shm = shm_of(&ring->link);
@@ -49,9 +57,13 @@ static int shm_doorbell(struct vgpu_ring *ring)
 	atomic_thread_fence(memory_order_seq_cst);
 	for (int need = 0; need < VGPU_RING_NEEDS; need++) {
 		atomic_bool *asleep = &shm->rings->asleep[!shm->end][need].is;
+		int bell = bell_of(shm, !shm->end, need);
 
-		if (*asleep && atomic_exchange(asleep, false))
-			eventfd_write(bell_of(shm, !shm->end, need), 1);
+		if (!*asleep || !atomic_exchange(asleep, false))
+			continue;
+		if (is_lost(shm, bell))
+			return -EBADF;
+		eventfd_write(bell, 1);
 	}
 	return 0;
 }
@@ -62,13 +74,20 @@ static int shm_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 	struct pollfd news[] = { { .fd = bell_of(shm, shm->end, need), .events = POLLIN },
 				 { .fd = shm->socket, .events = POLLIN } };
 	atomic_bool *asleep = &shm->rings->asleep[shm->end][need].is;
+	int timeout = shm->end ? -1 : VGPU_LOOK_MS;
 	eventfd_t rings;
 
+	if (is_lost(shm, news[0].fd))
+		return -EBADF;
 	*asleep = true;
 	atomic_thread_fence(memory_order_seq_cst);
-	if (!vgpu_ring_has(ring, need) && poll(news, ARRAY_SIZE(news), -1) > 0 && news[0].revents)
-		eventfd_read(news[0].fd, &rings);
+	if (!vgpu_ring_has(ring, need))
+		poll(news, ARRAY_SIZE(news), timeout);
 	*asleep = false;
+	if (is_lost(shm, news[0].fd))
+		return -EBADF;
+	if (news[0].revents)
+		eventfd_read(news[0].fd, &rings);
 	if (!news[1].revents)
 		return 0;
 	return ring->shut_down ? -ESHUTDOWN : -ECONNRESET;
@@ -77,7 +96,7 @@ static int shm_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 static void shm_shutdown(struct vgpu_link *link)
 {
 	shm_of(link)->ring.shut_down = true;
-	shutdown(shm_of(link)->socket, SHUT_RDWR);
+	vgpu_socket_shutdown(shm_of(link)->socket);
 }
 
 static void shm_abandon(struct vgpu_link *link)
@@ -88,8 +107,9 @@ static void shm_abandon(struct vgpu_link *link)
 	shm->ring.shut_down = true;
 	shm->rings = NULL;
 	for (int i = 0; i < VGPU_SHM_FILES; i++)
-		close(shm->files[i]);
-	close(shm->socket);
+		if (!is_lost(shm, shm->files[i]))
+			vgpu_descriptor_close(shm->files[i]);
+	vgpu_descriptor_close(shm->socket);
 	memset(shm->files, -1, sizeof(shm->files));
 	shm->socket = -1;
 }
@@ -110,10 +130,17 @@ static int shm_joint_map(struct vgpu_link *link, void *address, size_t length)
 
 	if (length > VGPU_JOINT_SIZE - offset)
 		return -EINVAL;
+	if (vgpu_descriptor_is_lost(shm_of(link)->files[VGPU_SHM_JOINT]))
+		return -EBADF;
 	return mmap(address, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
 		    shm_of(link)->files[VGPU_SHM_JOINT], (off_t)offset) == MAP_FAILED
 		       ? -errno
 		       : 0;
+}
+
+int vgpu_shm_socket(struct vgpu_link *link)
+{
+	return shm_of(link)->socket;
 }
 
 static const struct vgpu_link_ops shm_ops = {

@@ -21,6 +21,9 @@ struct vgpu_link *vgpu_shm_accept(int listener, const struct vgpu_rdma_offer *of
 struct vgpu_link *vgpu_shm_connect(const struct vgpu_rdma_offer *offer, const char *host,
 				   uint64_t deadline, struct vgpu_error *error);
 
+/* It ends when the other end goes. */
+int vgpu_shm_socket(struct vgpu_link *link);
+
 /* Between shm.c and shm_meet.c: what the worker hands over. */
 enum {
 	VGPU_SHM_RINGS,

@@ -12,6 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/shm.h"
 #include "link/socket.h"
@@ -152,14 +153,22 @@ static int take_over(int fd, const struct vgpu_rdma_offer *offer, uint64_t deadl
 	if (rights->cmsg_len != CMSG_LEN(VGPU_SHM_FILES * sizeof(int)))
 		return -EMFILE;
 	memcpy(files, CMSG_DATA(rights), VGPU_SHM_FILES * sizeof(int));
-	return 0;
+	for (int i = 0; i < VGPU_SHM_FILES; i++) {
+		files[i] = vgpu_descriptor_keep(files[i]);
+		if (files[i] < 0)
+			result = -EMFILE;
+	}
+	for (int i = 0; result && i < VGPU_SHM_FILES; i++)
+		vgpu_descriptor_close(files[i]);
+	return result;
 }
 
 struct vgpu_link *vgpu_shm_connect(const struct vgpu_rdma_offer *offer, const char *host,
 				   uint64_t deadline, struct vgpu_error *error)
 {
 	struct sockaddr_un address = address_of(offer);
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = vgpu_descriptor_keep(
+		socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 	struct vgpu_link *link = NULL;
 	int files[VGPU_SHM_FILES];
 	int result = fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address))
@@ -168,8 +177,8 @@ struct vgpu_link *vgpu_shm_connect(const struct vgpu_rdma_offer *offer, const ch
 
 	if (!result)
 		link = vgpu_shm_create(files, fd, false);
-	else if (fd >= 0)
-		close(fd);
+	else
+		vgpu_descriptor_close(fd);
 
 	if (result == -ENOENT)
 		vgpu_fail(

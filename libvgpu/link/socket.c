@@ -12,6 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "link/socket.h"
@@ -72,17 +73,23 @@ static int resolve(const struct vgpu_endpoint *endpoint, uint64_t deadline,
 int vgpu_socket_wait(int fd, short events, uint64_t deadline)
 {
 	struct pollfd watch = { .fd = fd, .events = events };
-	int ready;
 
-	do {
-		uint64_t now = vgpu_now_ns();
-		struct timespec left = vgpu_timespec(deadline > now ? deadline - now : 0);
+	if (deadline == VGPU_NO_DEADLINE)
+		deadline = UINT64_MAX;
+	while (!vgpu_descriptor_is_lost(fd)) {
+		uint64_t left = deadline - MIN(vgpu_now_ns(), deadline);
+		uint64_t step = MIN(left, VGPU_LOOK_MS * NSEC_PER_MSEC);
+		struct timespec timeout = vgpu_timespec(step);
+		int ready = ppoll(&watch, 1, &timeout, NULL);
 
-		ready = ppoll(&watch, 1, deadline == VGPU_NO_DEADLINE ? NULL : &left, NULL);
-	} while (ready < 0 && errno == EINTR);
-	if (ready < 0)
-		return -errno;
-	return ready ? 0 : -ETIMEDOUT;
+		if (ready > 0)
+			return vgpu_descriptor_is_lost(fd) ? -EBADF : 0;
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+		if (!ready && step == left)
+			return -ETIMEDOUT;
+	}
+	return -EBADF;
 }
 
 int vgpu_socket_set_patience(int fd, unsigned int seconds)
@@ -113,6 +120,7 @@ int vgpu_socket_tune(int fd)
 
 static int finish_connect(int fd, const struct addrinfo *address, uint64_t deadline)
 {
+	const struct timeval look = { .tv_sec = VGPU_LOOK_MS / 1000 };
 	socklen_t size = sizeof(int);
 	int result;
 
@@ -121,14 +129,17 @@ static int finish_connect(int fd, const struct addrinfo *address, uint64_t deadl
 	result = vgpu_socket_wait(fd, POLLOUT, deadline);
 	if (result)
 		return result;
-	if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &result, &size) || fcntl(fd, F_SETFL, 0))
+	if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &result, &size) || fcntl(fd, F_SETFL, 0) ||
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &look, sizeof(look)) ||
+	    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &look, sizeof(look)))
 		return -errno;
 	return result ? -result : vgpu_socket_tune(fd);
 }
 
 static int connect_address(const struct addrinfo *address, uint64_t deadline)
 {
-	int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = vgpu_descriptor_keep(
+		socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 	int result;
 
 	if (fd < 0)
@@ -136,7 +147,7 @@ static int connect_address(const struct addrinfo *address, uint64_t deadline)
 	result = finish_connect(fd, address, deadline);
 	if (!result)
 		return fd;
-	close(fd);
+	vgpu_descriptor_close(fd);
 	return result;
 }
 
@@ -184,10 +195,12 @@ int vgpu_socket_send(int fd, const struct iovec *parts, int count, uint64_t dead
 	while (count) {
 		struct msghdr message = { .msg_iov = (struct iovec *)parts,
 					  .msg_iovlen = MIN(count, IOV_MAX) };
-		ssize_t sent = done ? send(fd, (char *)parts->iov_base + done,
-					   parts->iov_len - done, flags)
-				    : sendmsg(fd, &message, flags);
+		ssize_t sent;
 
+		if (vgpu_descriptor_is_lost(fd))
+			return -EBADF;
+		sent = done ? send(fd, (char *)parts->iov_base + done, parts->iov_len - done, flags)
+			    : sendmsg(fd, &message, flags);
 		if (sent < 0) {
 			int result = prepare_retry(fd, POLLOUT, deadline);
 
@@ -201,14 +214,22 @@ int vgpu_socket_send(int fd, const struct iovec *parts, int count, uint64_t dead
 	return 0;
 }
 
+static ssize_t receive_message(int fd, struct msghdr *message, int flags)
+{
+	if (!vgpu_descriptor_is_lost(fd))
+		return recvmsg(fd, message, flags);
+	errno = EBADF;
+	return -1;
+}
+
 ssize_t vgpu_socket_receive_some(int fd, struct iovec *parts, int count, uint64_t deadline)
 {
 	struct msghdr message = { .msg_iov = parts, .msg_iovlen = count };
 	int result = 0;
 
 	while (!result) {
-		ssize_t received =
-			recvmsg(fd, &message, deadline == VGPU_NO_DEADLINE ? 0 : MSG_DONTWAIT);
+		ssize_t received = receive_message(fd, &message,
+						   deadline == VGPU_NO_DEADLINE ? 0 : MSG_DONTWAIT);
 
 		if (received >= 0)
 			return received ? received : -ECONNRESET;
@@ -222,6 +243,12 @@ bool vgpu_socket_has_news(int fd)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
 }
 
+void vgpu_socket_shutdown(int fd)
+{
+	if (!vgpu_descriptor_is_lost(fd))
+		shutdown(fd, SHUT_RDWR);
+}
+
 struct attempt {
 	int fd;
 	struct msghdr message;
@@ -232,7 +259,7 @@ static bool try_to_receive(void *argument)
 {
 	struct attempt *attempt = argument;
 
-	attempt->received = recvmsg(attempt->fd, &attempt->message, MSG_DONTWAIT);
+	attempt->received = receive_message(attempt->fd, &attempt->message, MSG_DONTWAIT);
 	return attempt->received >= 0 || errno != EAGAIN;
 }
 
@@ -258,6 +285,15 @@ int vgpu_socket_receive(int fd, void *buffer, size_t length, uint64_t deadline)
 		done += received;
 	}
 	return 0;
+}
+
+uint16_t vgpu_socket_port(int fd)
+{
+	/* IPv4 has its port in the same place. */
+	struct sockaddr_in6 address = { 0 };
+
+	getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) });
+	return ntohs(address.sin6_port);
 }
 
 void vgpu_address_unmap(struct sockaddr_storage *address)

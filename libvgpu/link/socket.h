@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* TCP with deadlines. Calls without a struct vgpu_error return a negative errno on failure. */
+/*
+ * TCP with deadlines. Calls without a struct vgpu_error return a negative errno on failure, and
+ * -EBADF for a descriptor that is lost.
+ */
 #ifndef VGPU_LINK_SOCKET_H
 #define VGPU_LINK_SOCKET_H
 
@@ -16,7 +19,10 @@
 /* A peer that acknowledges nothing for this long is given up. */
 #define VGPU_DEAD_PEER_SECONDS 30
 
-/* Returns a connected, blocking, tuned socket, or -1. */
+/* A thread that waits on a kept descriptor looks this often whether the program has closed it. */
+#define VGPU_LOOK_MS 1000
+
+/* Returns a connected, blocking, tuned socket, or -1. It is kept, as base/descriptor.h says. */
 int vgpu_socket_connect(const struct vgpu_endpoint *endpoint, uint64_t deadline,
 			struct vgpu_error *error);
 
@@ -39,6 +45,11 @@ int vgpu_socket_receive(int fd, void *buffer, size_t length, uint64_t deadline);
 
 /* Whether a byte, or the end of the stream, has come. */
 bool vgpu_socket_has_news(int fd);
+
+void vgpu_socket_shutdown(int fd);
+
+/* The port at this end, or 0. */
+uint16_t vgpu_socket_port(int fd);
 
 /* Turns the IPv4-mapped address of a dual-stack socket into the IPv4 one that it stands for. */
 void vgpu_address_unmap(struct sockaddr_storage *address);

@@ -23,6 +23,9 @@ int vgpu_crypto_start(void);
 int vgpu_tls_create(int fd, bool server, const uint8_t psk[VGPU_PSK_SIZE], uint64_t deadline,
 		    struct vgpu_link **link);
 
+/* Prolongs the set-up. */
+void vgpu_tls_extend(struct vgpu_link *link, uint64_t deadline);
+
 /* Ends the set-up, and keeps TLS. */
 void vgpu_tls_keep(struct vgpu_link *link);
 

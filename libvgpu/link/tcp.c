@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/socket.h"
 #include "link/stream.h"
@@ -67,12 +67,12 @@ static bool tcp_has_bytes(struct vgpu_link *link)
 static void tcp_shutdown(struct vgpu_link *link)
 {
 	to_tcp(link)->shut = true;
-	shutdown(to_tcp(link)->fd, SHUT_RDWR);
+	vgpu_socket_shutdown(to_tcp(link)->fd);
 }
 
 static void tcp_abandon(struct vgpu_link *link)
 {
-	close(to_tcp(link)->fd);
+	vgpu_descriptor_close(to_tcp(link)->fd);
 	to_tcp(link)->fd = -1;
 }
 

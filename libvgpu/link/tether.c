@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
+#include "link/socket.h"
 #include "link/tether.h"
 
 struct tether {
@@ -43,7 +43,7 @@ static void tether_shutdown(struct vgpu_link *link)
 	struct tether *tether = to_tether(link);
 
 	tether->inner->ops->shutdown(tether->inner);
-	shutdown(tether->fd, SHUT_RDWR);
+	vgpu_socket_shutdown(tether->fd);
 }
 
 static void tether_abandon(struct vgpu_link *link)
@@ -51,7 +51,7 @@ static void tether_abandon(struct vgpu_link *link)
 	struct tether *tether = to_tether(link);
 
 	tether->inner->ops->abandon(tether->inner);
-	close(tether->fd);
+	vgpu_descriptor_close(tether->fd);
 	tether->fd = -1;
 }
 
@@ -60,7 +60,7 @@ static void tether_destroy(struct vgpu_link *link)
 	struct tether *tether = to_tether(link);
 
 	tether->inner->ops->destroy(tether->inner);
-	close(tether->fd);
+	vgpu_descriptor_close(tether->fd);
 	free(tether);
 }
 

@@ -11,8 +11,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/socket.h"
 #include "link/stream.h"
@@ -183,12 +183,12 @@ static bool tls_has_bytes(struct vgpu_link *link)
 static void tls_shutdown(struct vgpu_link *link)
 {
 	to_tls(link)->shut = true;
-	shutdown(to_tls(link)->fd, SHUT_RDWR);
+	vgpu_socket_shutdown(to_tls(link)->fd);
 }
 
 static void tls_abandon(struct vgpu_link *link)
 {
-	close(to_tls(link)->fd);
+	vgpu_descriptor_close(to_tls(link)->fd);
 	to_tls(link)->fd = -1;
 }
 
@@ -205,7 +205,7 @@ int vgpu_tls_drop(struct vgpu_link *link)
 
 static void tls_destroy(struct vgpu_link *link)
 {
-	close(vgpu_tls_drop(link));
+	vgpu_descriptor_close(vgpu_tls_drop(link));
 }
 
 static const struct vgpu_link_ops tls_ops = {
@@ -322,6 +322,11 @@ int vgpu_tls_create(int fd, bool server, const uint8_t psk[VGPU_PSK_SIZE], uint6
 	}
 	*link = &tls->link;
 	return 0;
+}
+
+void vgpu_tls_extend(struct vgpu_link *link, uint64_t deadline)
+{
+	to_tls(link)->deadline = deadline;
 }
 
 void vgpu_tls_keep(struct vgpu_link *link)

@@ -24,6 +24,6 @@ $(B)/gen/nvml/entries.h: libvgpu/nvml/api.h $(NVML_HEADER)
 # OpenSSL's thread destructors outlive a dlclose(), so it is never unloaded.
 $(LIBNVML): $(LIBNVML_OBJECTS) $(LIBLINK_CLIENT) $(LIBBASE)
 	@mkdir -p $(@D)
-	$(CC) -shared -pthread $(LDFLAGS) -o $@ $^ $(LIBLINK_CLIENT_LIBS) \
+	$(CC) -shared -pthread $(LDFLAGS) -o $@ $^ $(LIBLINK_CLIENT_LIBS) $(AS_WATCHER) \
 		-Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete,--exclude-libs,ALL
 	ln -sf $(@F) $(@D)/libnvidia-ml.so

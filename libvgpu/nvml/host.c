@@ -96,6 +96,7 @@ void host_close(struct host *host)
 		/* A link that is broken is not waited for. */
 		vgpu_link_expect_end(host->link);
 		send_frame(host->link, (struct frame){ .type = FRAME_LEAVING });
+		vgpu_link_note_farewell(host->link);
 	}
 	host->link->ops->destroy(host->link);
 	host->link = NULL;

@@ -40,7 +40,8 @@ FUZZ_RECORDER := $(FUZZ)/recorder/libcuda.so.1
 
 $(FUZZ_RECORDER): $(CLIENT_OBJECTS) $(call objects,tests/fuzz/recorder.c) $(LIBLINK_CLIENT) $(LIBBASE)
 	@mkdir -p $(@D)
-	$(CC) -shared $(LDFLAGS) -o $@ $^ -Wl,-Bsymbolic,--wrap=vgpu_pool_connect -lssl -lcrypto
+	$(CC) -shared $(LDFLAGS) -o $@ $^ $(AS_WATCHER) \
+		-Wl,-Bsymbolic,--wrap=vgpu_pool_connect -lssl -lcrypto
 
 $(FUZZ)/tour: $(call objects,tests/fuzz/tour.c tests/fuzz/tour_main.c) $(LIBBASE) | $(LINK_DRIVER)
 	@mkdir -p $(@D)

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/peer.h"
 
@@ -69,7 +70,7 @@ static void expect_turned_away(int fd)
 	char byte;
 
 	assert_true(read(fd, &byte, 1) <= 0);
-	close(fd);
+	vgpu_descriptor_close(fd);
 }
 
 static void strangers_hear_nothing_and_keep_nobody_out(void **state)
@@ -101,7 +102,7 @@ static void strangers_hear_nothing_and_keep_nobody_out(void **state)
 	link->ops->destroy(link);
 	door.link->ops->destroy(door.link);
 	for (size_t i = 0; i < ARRAY_SIZE(silent); i++)
-		close(silent[i]);
+		vgpu_descriptor_close(silent[i]);
 }
 
 static void a_ticket_works_once(void **state)

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -17,6 +18,13 @@ __attribute__((format(printf, 1, 0))) static void log_error(const char *format, 
 
 	vsnprintf(error.text, sizeof(error.text), format, arguments);
 	vgpu_log_at(LOG_ERR, "%s", error.text);
+}
+
+void tool_fill_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/", O_PATH | O_CLOEXEC);
 }
 
 void tool_die(int status, const char *format, ...)

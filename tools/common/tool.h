@@ -11,6 +11,9 @@
 
 #define EXIT_USAGE 2
 
+/* Takes those of 0 to 2 that are closed, so that nothing else does. They still act as closed. */
+void tool_fill_standard_descriptors(void);
+
 /* Logs one line and exits with @status. */
 _Noreturn void tool_die(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "bare.h"
+#include "base/descriptor.h"
 #include "link/socket.h"
 #include "sample.h"
 #include "tools/common/tool.h"
@@ -197,7 +198,7 @@ void bare_sample(const struct vgpu_endpoint *echo, bool tls, size_t smallest, si
 		sample_copy(&wire, "download", (struct order){ 0, size });
 	}
 	SSL_free(wire.ssl);
-	close(wire.fd);
+	vgpu_descriptor_close(wire.fd);
 	free(wire.buffer);
 	wait(NULL);
 }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "link/rdma.h"
 #include "link/socket.h"
@@ -133,7 +134,7 @@ static uint64_t time_round_trip(const struct vgpu_endpoint *endpoint, uint64_t d
 		    !vgpu_socket_receive(fd, &verdict, sizeof(verdict), deadline))
 			taken = vgpu_now_ns() - start;
 	}
-	close(fd);
+	vgpu_descriptor_close(fd);
 	return taken;
 }
 
@@ -175,8 +176,13 @@ static int connect_as_program(const struct vgpu_roster *roster, const struct vgp
 		return -1;
 	result = answer->result;
 	*error = answer->error;
-	if (answer->link)
+	if (answer->link) {
+		struct vgpu_return plan;
+
+		vgpu_return_plan(&plan, answer);
+		vgpu_dial_leave(&plan);
 		answer->link->ops->destroy(answer->link);
+	}
 	vgpu_answers_free(answer, 1);
 	return result;
 }

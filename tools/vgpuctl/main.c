@@ -353,6 +353,7 @@ int main(int argc, char **argv)
 	char **end = argv + argc;
 	char **words;
 
+	tool_fill_standard_descriptors();
 	vgpu_log_prefix = "vgpuctl";
 	vgpu_log_detect_journal();
 	words = parse_options(argc, argv, NULL, &options);

@@ -24,6 +24,10 @@ struct account {
 	_Atomic uint32_t seats_used;
 	_Atomic uint64_t held[MAX_CLIENTS][RESOURCE_COUNT];
 
+	/* The number of the latest roll call, and of the latest that each seat has answered. */
+	_Atomic uint32_t roll;
+	_Atomic uint32_t answers[MAX_CLIENTS];
+
 	/* A ring of the latest IPC handles that the key's clients have made, as digests. */
 	_Atomic uint64_t export_count;
 	_Atomic uint64_t exports[ACCOUNT_EXPORTS];

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,11 +10,13 @@
 
 #include "base/thread.h"
 #include "link/durable.h"
-#include "link/grace.h"
+#include "link/shm.h"
 #include "link/socket.h"
 #include "link/text.h"
 #include "tools/common/tool.h"
 #include "tools/vgpud/door.h"
+#include "tools/vgpud/line.h"
+#include "tools/vgpud/vigil.h"
 #include "tools/vgpud/welcome.h"
 
 #define DOOR_PREFIX "\0vgpud-worker/"
@@ -27,7 +28,7 @@ struct knock {
 	struct vgpu_request request;
 };
 
-/* A returning client's request has one entry. */
+/* A request with a pass has one entry. */
 #define KNOCK_SIZE (offsetof(struct knock, request) + vgpu_request_size(1))
 
 struct envelope {
@@ -46,18 +47,13 @@ static struct {
 	int fd;
 	struct vgpu_key secret;
 	struct session_page *page;
-	struct vgpu_link *link; /* NULL if the client cannot resume */
+	struct vgpu_link *link; /* NULL for shm */
 	uint32_t last_attempt;
-	bool by_rdma;
-
-	int client; /* its latest socket */
-	uint64_t client_left;
-	bool client_fell_silent;
 
 	int daemon;
 	pid_t daemon_pid;
 	uint64_t daemon_left;
-} door = { .fd = -1, .client = -1 };
+} door = { .fd = -1, .daemon = -1 };
 
 static socklen_t door_address(const uint8_t id[VGPU_UUID_SIZE], struct sockaddr_un *address)
 {
@@ -107,20 +103,24 @@ int door_open(const struct ticket *ticket, struct vgpu_pass *pass, struct vgpu_e
 	struct sockaddr_un address;
 
 	*pass = (struct vgpu_pass){ 0 };
-	if (!ticket->grace_seconds || ticket->link == VGPU_LINK_SHM)
+	if (ticket->link == VGPU_LINK_SHM)
 		return 0;
 
 	door.fd = door_make_knocker();
 	if (door.fd < 0 || getentropy(pass->id, sizeof(pass->id)) ||
 	    getentropy(&door.secret, sizeof(door.secret)) ||
 	    bind(door.fd, (struct sockaddr *)&address, door_address(pass->id, &address)) ||
-	    (door.client = fcntl(ticket->fd, F_DUPFD_CLOEXEC, 0)) < 0)
+	    vigil_take_socket(ticket, ticket->fd))
 		return vgpu_fail(error, "cannot make a local socket: %m");
 	memcpy(pass->secret, &door.secret, sizeof(pass->secret));
 	pass->grace_seconds = htole32(ticket->grace_seconds);
-	vgpu_grace_watch(door.client, ticket->grace_seconds);
-	door.by_rdma = ticket->link == VGPU_LINK_RDMA;
 	return 0;
+}
+
+/* NAT nearly always keeps a port, and a relay has its own. */
+static void note_arrival(const struct ticket *ticket, const struct vgpu_arrival *arrival)
+{
+	vigil_set_direct(le16toh(arrival->port) == ticket->peer.port);
 }
 
 /* It has a thread of its own, since the client may give up on it and knock again. */
@@ -128,16 +128,18 @@ static void *run_attempt(void *argument)
 {
 	struct attempt *attempt = argument;
 	struct vgpu_pass pass = { .received = htole64(attempt->received),
-				  .grace_seconds = htole32(attempt->ticket.grace_seconds) };
+				  .grace_seconds = htole32(attempt->ticket.grace_seconds),
+				  .sent = htole32(vgpu_link_sent(door.link)) };
+	struct vgpu_arrival arrival;
 	struct vgpu_link *carrier;
 	struct vgpu_error error;
-	uint64_t received;
 
-	carrier = welcome_client(&attempt->ticket, &pass, &received, &error);
+	carrier = welcome_client(&attempt->ticket, &pass, &arrival, &error);
 	if (carrier) {
 		door.page->link = attempt->ticket.link;
 		door.page->usage.resumes++;
-		vgpu_durable_attach(door.link, attempt->number, carrier, received);
+		note_arrival(&attempt->ticket, &arrival);
+		vgpu_durable_attach(door.link, attempt->number, carrier, le64toh(arrival.received));
 	} else {
 		vgpu_log("%s did not get back to its worker: %s", attempt->ticket.peer.name,
 			 error.text);
@@ -152,43 +154,55 @@ static bool is_own_client(const struct knock *knock, struct ticket *ticket)
 	enum vgpu_link_kind link = le16toh(request->link);
 	enum vgpu_verdict_code code;
 
+	ticket->purpose = le16toh(request->purpose);
 	if (vgpu_request_check(&door.secret, &knock->greeting, request, vgpu_request_size(1), &code,
 			       ticket->psk) ||
-	    code != VGPU_ACCEPTED || le16toh(request->purpose) != VGPU_PURPOSE_RESUME)
+	    code != VGPU_ACCEPTED)
 		return false;
+	if (ticket->purpose != VGPU_PURPOSE_RESUME)
+		return vgpu_purpose_needs_pass(ticket->purpose);
 	/* An old request, overheard or merely late, must not unseat a newer one. */
-	return le32toh(request->attempt) > door.last_attempt &&
+	return ticket->grace_seconds && le32toh(request->attempt) > door.last_attempt &&
 	       (link == ticket->link || link == VGPU_LINK_TLS);
 }
 
-/* Returns whether the attempt has taken over its socket. */
-static bool let_in(struct attempt *attempt, const struct knock *knock)
+/* This and the next return whether they have taken over the ticket's socket. */
+static bool resume(struct ticket *ticket, const struct vgpu_request *request)
 {
-	struct ticket *ticket = &attempt->ticket;
+	struct attempt *attempt = malloc(sizeof(*attempt));
+	struct sockaddr_storage peer;
+
+	if (!attempt)
+		return false;
+	if (!getpeername(ticket->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) })) {
+		vgpu_address_unmap(&peer);
+		vgpu_address_to_endpoint(&peer, &ticket->peer);
+	}
+	ticket->link = le16toh(request->link);
+	attempt->ticket = *ticket;
+	attempt->number = door.last_attempt = le32toh(request->attempt);
+	attempt->received = vgpu_durable_detach(door.link, attempt->number);
+	vigil_hang_up(SHUT_RDWR);
+	if (!vigil_take_socket(ticket, ticket->fd) &&
+	    !vgpu_thread_start("vgpu-return", run_attempt, attempt))
+		return true;
+	shutdown(ticket->fd, SHUT_RDWR);
+	free(attempt);
+	return false;
+}
+
+static bool let_in(struct ticket *ticket, const struct knock *knock)
+{
 	bool own = is_own_client(knock, ticket);
 	struct vgpu_verdict verdict = { .code = htole32(own ? VGPU_ACCEPTED : VGPU_REFUSED_KEY) };
-	int watched;
 
 	send(ticket->fd, &verdict, sizeof(verdict), MSG_DONTWAIT | MSG_NOSIGNAL);
-	watched = own ? fcntl(ticket->fd, F_DUPFD_CLOEXEC, 0) : -1;
-	if (watched < 0)
+	if (!own)
 		return false;
-
-	attempt->number = door.last_attempt = le32toh(knock->request.attempt);
-	attempt->received = vgpu_durable_detach(door.link, attempt->number);
-	shutdown(door.client, SHUT_RDWR);
-	close(door.client);
-	door.client = watched;
-	door.client_left = 0;
-	vgpu_grace_watch(watched, ticket->grace_seconds);
-
-	ticket->purpose = VGPU_PURPOSE_RESUME;
-	ticket->link = le16toh(knock->request.link);
-	door.by_rdma = ticket->link == VGPU_LINK_RDMA;
-	if (!vgpu_thread_start("vgpu-return", run_attempt, attempt))
-		return true;
-	shutdown(watched, SHUT_RDWR);
-	return false;
+	if (ticket->purpose == VGPU_PURPOSE_LEAVE)
+		_exit(EXIT_SUCCESS);
+	return ticket->purpose == VGPU_PURPOSE_BEAT ? line_open(ticket, vigil_hear)
+						    : resume(ticket, &knock->request);
 }
 
 static void answer_knock(void)
@@ -196,42 +210,18 @@ static void answer_knock(void)
 	const struct cmsghdr *rights;
 	struct knock knock = { 0 };
 	struct envelope envelope;
-	struct attempt *attempt;
+	struct ticket ticket = door.page->ticket;
 	ssize_t length;
-	int fd;
 
 	address_envelope(&envelope, &knock);
 	length = recvmsg(door.fd, &envelope.message, MSG_CMSG_CLOEXEC);
 	rights = length < 0 ? NULL : CMSG_FIRSTHDR(&envelope.message);
-	if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(fd)))
+	if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
 		return;
-	memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-
-	attempt = malloc(sizeof(*attempt));
-	if (attempt) {
-		attempt->ticket = door.page->ticket;
-		attempt->ticket.fd = fd;
-		if (let_in(attempt, &knock))
-			return;
-	}
-	free(attempt);
-	close(fd);
-}
-
-/* The kernel closes a dead client's socket. One that is merely cut off says nothing. */
-static void check_client(uint64_t now)
-{
-	const struct ticket *ticket = &door.page->ticket;
-	bool silent =
-		door.client_fell_silent || (!door.by_rdma && vgpu_durable_timed_out(door.link));
-	uint64_t left = vgpu_grace_left_ns(ticket->grace_seconds, silent);
-
-	if (now - door.client_left < (silent ? left : MIN(left, VGPU_RETURN_NS)))
-		return;
-	if (silent)
-		tool_abort("%s was silent for the grace period, so its worker ends",
-			   ticket->peer.name);
-	_exit(EXIT_SUCCESS);
+	memcpy(&ticket.fd, CMSG_DATA(rights), sizeof(int));
+	if (!let_in(&ticket, &knock))
+		close(ticket.fd);
+	explicit_bzero(ticket.psk, sizeof(ticket.psk));
 }
 
 /* A successor writes its own number over the last daemon's. */
@@ -251,30 +241,27 @@ static void check_daemon(uint64_t now)
 
 static void attend(void)
 {
-	struct pollfd watches[] = {
-		{ .fd = door.fd, .events = POLLIN },
-		{ .fd = door.client_left ? -1 : door.client, .events = POLLRDHUP },
-		{ .fd = door.daemon_left ? -1 : door.daemon, .events = POLLIN },
+	enum {
+		DOOR,
+		DAEMON,
+		CLIENT
 	};
-	uint64_t now;
+	struct pollfd watches[CLIENT + 1] = {
+		[DOOR] = { .fd = door.fd, .events = POLLIN },
+		[DAEMON] = { .fd = door.daemon_left ? -1 : door.daemon, .events = POLLIN },
+	};
+	int timeout = vigil_watch(&watches[CLIENT]);
 
-	poll(watches, ARRAY_SIZE(watches), door.client_left || door.daemon_left ? TICK_MS : -1);
-	now = vgpu_now_ns();
-	if (watches[1].revents) {
-		door.client_left = now;
-		door.client_fell_silent =
-			vgpu_grace_fell_silent(door.client, door.page->ticket.grace_seconds);
-	}
-	if (watches[2].revents) {
-		door.daemon_left = now;
+	poll(watches, ARRAY_SIZE(watches), door.daemon_left ? TICK_MS : timeout);
+	if (watches[DAEMON].revents) {
+		door.daemon_left = vgpu_now_ns();
 		close(door.daemon);
 	}
-	if (watches[0].revents)
+	vigil_check(&watches[CLIENT]);
+	if (watches[DOOR].revents)
 		answer_knock();
-	if (door.client_left)
-		check_client(now);
 	if (door.daemon_left)
-		check_daemon(now);
+		check_daemon(vgpu_now_ns());
 }
 
 static _Noreturn void *run_door(void *unused)
@@ -286,27 +273,36 @@ static _Noreturn void *run_door(void *unused)
 /* An idle client watches only its socket, and would not notice the end of RDMA. */
 static void tell_client(struct vgpu_keeper *keeper)
 {
-	shutdown(door.client, SHUT_WR);
+	vigil_hang_up(SHUT_WR);
 }
 
-struct vgpu_link *door_attend(struct session_page *page, struct vgpu_link *carrier,
-			      struct vgpu_error *error)
+static bool keep_link(const struct ticket *ticket, struct vgpu_link *carrier)
 {
 	static struct vgpu_keeper keeper = { .broken = tell_client };
 
-	if (!page->ticket.grace_seconds)
-		return carrier;
+	if (ticket->link == VGPU_LINK_SHM)
+		return !vigil_take_socket(ticket, vgpu_shm_socket(carrier));
+	door.link = vgpu_durable_create(carrier, &keeper, ticket->grace_seconds);
+	vigil_start(ticket, door.link);
+	return door.link;
+}
+
+struct vgpu_link *door_attend(struct session_page *page, struct vgpu_link *carrier,
+			      const struct vgpu_arrival *arrival, struct vgpu_error *error)
+{
+	const struct ticket *ticket = &page->ticket;
 
 	door.page = page;
 	door.daemon_pid = getppid();
-	door.daemon = tool_watch_process(door.daemon_pid);
-	if (door.daemon < 0 ||
-	    (door.fd >= 0 && !(door.link = vgpu_durable_create(carrier, &keeper))) ||
+	note_arrival(ticket, arrival);
+	if ((ticket->grace_seconds && (door.daemon = tool_watch_process(door.daemon_pid)) < 0) ||
+	    !keep_link(ticket, carrier) ||
 	    (errno = vgpu_thread_start("vgpu-door", run_door, NULL))) {
 		vgpu_fail(error, "cannot start a thread to wait for it: %m");
 		return NULL;
 	}
 	/* Until now, the daemon's end would have been this process's too. */
-	prctl(PR_SET_PDEATHSIG, 0);
+	if (ticket->grace_seconds)
+		prctl(PR_SET_PDEATHSIG, 0);
 	return door.link ?: carrier;
 }

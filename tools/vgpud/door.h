@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A worker's door: a local socket at which the daemon leaves a returning client. The thread behind
- * it also ends the worker when its client, or the daemon, has been away for too long.
+ * A worker's door: a local socket at which the daemon leaves whoever comes with its pass. The
+ * thread behind it also ends the worker when its client, or the daemon, has been away for too long.
  */
 #ifndef VGPUD_DOOR_H
 #define VGPUD_DOOR_H
@@ -18,11 +18,11 @@ int door_make_knocker(void);
 enum vgpu_verdict_code door_knock(int knocker, int fd, const struct vgpu_greeting *greeting,
 				  const struct vgpu_request *request);
 
-/* For the worker, before its welcome. Fills in @pass if the client can resume. Returns 0 or -1. */
+/* For the worker, before its welcome. Fills in @pass, unless the link is shm. Returns 0 or -1. */
 int door_open(const struct ticket *ticket, struct vgpu_pass *pass, struct vgpu_error *error);
 
 /* Starts the thread. Returns the link to serve, which takes over @carrier; or NULL. */
 struct vgpu_link *door_attend(struct session_page *page, struct vgpu_link *carrier,
-			      struct vgpu_error *error);
+			      const struct vgpu_arrival *arrival, struct vgpu_error *error);
 
 #endif

@@ -157,7 +157,7 @@ static void judge(struct lobby *lobby, const struct visitor *visitor, struct tic
 	vgpu_address_to_endpoint(&visitor->address, &ticket->peer);
 
 	/* A returning client has signed with its worker's secret, which only the worker knows. */
-	if (ticket->purpose == VGPU_PURPOSE_RESUME &&
+	if (vgpu_purpose_needs_pass(ticket->purpose) &&
 	    (code == VGPU_REFUSED_KEY || code == VGPU_ACCEPTED)) {
 		code = door_knock(lobby->knocker, visitor->fd, &visitor->greeting,
 				  &visitor->request);
@@ -169,7 +169,9 @@ static void judge(struct lobby *lobby, const struct visitor *visitor, struct tic
 		verdict = host_grant(lobby->host, &visitor->request, ticket->tenant->gpus, ticket);
 	if (le32toh(verdict.code) == VGPU_ACCEPTED)
 		verdict.code = htole32(clients_start(lobby->clients, ticket));
-	if (le32toh(verdict.code) != VGPU_ACCEPTED)
+	/* A watcher cannot know whether the worker has ended already. */
+	if (le32toh(verdict.code) != VGPU_ACCEPTED &&
+	    (code != VGPU_REFUSED_GONE || ticket->purpose == VGPU_PURPOSE_RESUME))
 		note_refusal(lobby, visitor, ticket->peer.name, le32toh(verdict.code));
 
 	/* The child is silent until the client, having read this, starts TLS. */

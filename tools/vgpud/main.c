@@ -190,6 +190,7 @@ int main(int argc, char **argv)
 	static struct lobby lobby = { .host = &host, .clients = &clients };
 	int listener, signals, ending;
 
+	tool_fill_standard_descriptors();
 	vgpu_log_prefix = "vgpud";
 	vgpu_log_detect_journal();
 	signal(SIGPIPE, SIG_IGN);

@@ -11,9 +11,11 @@
 #include "tools/common/tool.h"
 #include "tools/vgpud/door.h"
 #include "tools/vgpud/sandbox.h"
+#include "tools/vgpud/vigil.h"
 #include "tools/vgpud/welcome.h"
 #include "tools/vgpud/worker/image_cache.h"
 #include "tools/vgpud/worker/meeting.h"
+#include "tools/vgpud/worker/roll.h"
 
 int session_local_address(int fd, struct sockaddr_storage *local, struct vgpu_error *error)
 {
@@ -29,11 +31,12 @@ int session_local_address(int fd, struct sockaddr_storage *local, struct vgpu_er
 static struct vgpu_link *start_link(struct session_page *page, struct vgpu_error *error)
 {
 	struct vgpu_link *link = NULL;
+	struct vgpu_arrival arrival;
 	struct vgpu_pass pass;
 
 	if (!door_open(&page->ticket, &pass, error))
-		link = welcome_client(&page->ticket, &pass, NULL, error);
-	return link ? door_attend(page, link, error) : NULL;
+		link = welcome_client(&page->ticket, &pass, &arrival, error);
+	return link ? door_attend(page, link, &arrival, error) : NULL;
 }
 
 void session_main(const char *page_fd, const char *driver)
@@ -61,5 +64,7 @@ void session_main(const char *page_fd, const char *driver)
 	link = start_link(page, &error);
 	if (!link)
 		tool_abort("lost %s: %s", page->ticket.peer.name, error.text);
+	if (roll_answer(page->ticket.account_fd, page->ticket.seat, vigil_is_in_doubt))
+		tool_abort("cannot start a thread for %s: %m", page->ticket.peer.name);
 	worker_serve(driver, link, &page->usage);
 }

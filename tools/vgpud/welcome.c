@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "base/util.h"
 #include "link/rdma.h"
 #include "link/shm.h"
@@ -18,11 +17,6 @@ struct guest {
 	struct vgpu_link *tls; /* while it is being set up */
 	uint64_t deadline;
 	struct vgpu_error *error;
-};
-
-struct watch {
-	int fd;
-	struct vgpu_link *link;
 };
 
 static struct {
@@ -72,39 +66,11 @@ static int drop_tls(struct guest *guest)
 	return fd;
 }
 
-/* The client says nothing more on the socket, so any news is of its end. */
-static void *watch_socket(void *argument)
-{
-	const struct watch *watch = argument;
-	char byte;
-
-	vgpu_socket_receive(watch->fd, &byte, 1, VGPU_NO_DEADLINE);
-	watch->link->ops->shutdown(watch->link);
-	return NULL;
-}
-
-/* Where a client can resume, the door watches its socket instead. */
-static struct vgpu_link *tie_to_socket(struct guest *guest, struct vgpu_link *link, int fd)
-{
-	static struct watch watch;
-
-	if (!link || guest->pass->grace_seconds) {
-		close(fd);
-		return link;
-	}
-	watch = (struct watch){ fd, link };
-	errno = vgpu_thread_start("vgpu-socket", watch_socket, &watch);
-	if (errno)
-		vgpu_fail(guest->error, "cannot start a thread: %m");
-	return errno ? NULL : link;
-}
-
 static struct vgpu_link *start_rdma(struct guest *guest)
 {
 	struct vgpu_rdma_listener *listener = NULL;
 	struct sockaddr_storage local;
 	struct vgpu_rdma_offer offer;
-	int fd;
 
 	if (!session_local_address(guest->ticket->fd, &local, guest->error))
 		listener = vgpu_rdma_listen((struct sockaddr *)&local, RDMA_PORT_MIN, RDMA_PORT_MAX,
@@ -117,9 +83,9 @@ static struct vgpu_link *start_rdma(struct guest *guest)
 		vgpu_rdma_listener_close(listener);
 		return NULL;
 	}
-	fd = drop_tls(guest);
-	return tie_to_socket(guest, vgpu_rdma_accept(listener, SETUP_SECONDS * 1000, guest->error),
-			     fd);
+	/* The vigil has its own copy of the socket. */
+	close(drop_tls(guest));
+	return vgpu_rdma_accept(listener, SETUP_SECONDS * 1000, guest->error);
 }
 
 static void close_shm_listener(void)
@@ -172,16 +138,13 @@ static struct vgpu_link *start_socket(struct guest *guest)
 	return link;
 }
 
-static struct vgpu_link *start_link(struct guest *guest, uint64_t *received)
+static struct vgpu_link *start_link(struct guest *guest, struct vgpu_arrival *arrival)
 {
-	if (guest->ticket->purpose == VGPU_PURPOSE_RESUME) {
-		int result = guest->tls->ops->receive(guest->tls, received, sizeof(*received));
+	int result = guest->tls->ops->receive(guest->tls, arrival, sizeof(*arrival));
 
-		if (result) {
-			fail_handshake(guest, result);
-			return NULL;
-		}
-		*received = le64toh(*received);
+	if (result) {
+		fail_handshake(guest, result);
+		return NULL;
 	}
 	if (guest->ticket->link == VGPU_LINK_RDMA)
 		return start_rdma(guest);
@@ -189,7 +152,7 @@ static struct vgpu_link *start_link(struct guest *guest, uint64_t *received)
 }
 
 struct vgpu_link *welcome_client(struct ticket *ticket, const struct vgpu_pass *pass,
-				 uint64_t *received, struct vgpu_error *error)
+				 struct vgpu_arrival *arrival, struct vgpu_error *error)
 {
 	struct guest guest = { ticket, pass, NULL, vgpu_now_ns() + SETUP_SECONDS * NSEC_PER_SEC,
 			       error };
@@ -202,7 +165,7 @@ struct vgpu_link *welcome_client(struct ticket *ticket, const struct vgpu_pass *
 		vgpu_fail(error, "the TLS handshake failed: %s", strerror(-result));
 		return NULL;
 	}
-	link = start_link(&guest, received);
+	link = start_link(&guest, arrival);
 	if (guest.tls)
 		guest.tls->ops->destroy(guest.tls);
 	return link;

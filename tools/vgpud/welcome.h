@@ -12,10 +12,10 @@
 void welcome_prepare(const struct ticket *ticket);
 
 /*
- * Takes over the ticket's socket, and wipes its secret. A client that resumes tells the position
- * that it has @received. Returns the link, or NULL.
+ * Takes over the ticket's socket, and wipes its secret. Fills in @arrival with what the client
+ * said. Returns the link, or NULL.
  */
 struct vgpu_link *welcome_client(struct ticket *ticket, const struct vgpu_pass *pass,
-				 uint64_t *received, struct vgpu_error *error);
+				 struct vgpu_arrival *arrival, struct vgpu_error *error);
 
 #endif
