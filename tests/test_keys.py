@@ -15,6 +15,8 @@ from harness import APPS, FOR_PYTHON, VGPUCTL, Daemon, library_path, make_key, o
 MIB = 1 << 20
 OUT_OF_MEMORY, INVALID_HANDLE = 2, 400
 START = "from allocators import *; use(0)"
+TAKERS = ["plain", "managed", "pitched", "pooled", "physical", "array", "volume", "mipmapped"]
+TAKERS += ["in_graph", "heap", "(lambda mib: pooled(mib, new_pool()))"]
 
 
 class Host:
@@ -110,11 +112,9 @@ def test_a_key_has_only_so_many_clients(host):
 
 def test_a_quota_holds_over_every_allocator(host):
     host.reload(alice="memory = 100 MiB")
-    takers = ["plain", "managed", "pitched", "pooled", "physical", "array", "volume"]
-    takers += ["mipmapped", "in_graph", "heap", "(lambda mib: pooled(mib, new_pool()))"]
     with host.client(host.alice, 2) as other:
         other.ask(f"{START}; plain(40)")
-        for taker in takers:
+        for taker in TAKERS:
             with host.client(host.alice, 2) as client:
                 client.ask(START)
                 assert error_of(client, f"{taker}(64)") == OUT_OF_MEMORY, taker
@@ -140,6 +140,24 @@ def test_memory_that_is_given_back_can_be_taken_again(host):
             "call('cuMemFreeAsync', pooled(64, pool), 0)",
         ]:
             assert error_of(client, f"[{cycle} for _ in range(3)]") == 0, cycle
+
+
+IDLE = {
+    "pool": "call('cuMemFreeAsync', pooled(64, new_pool(keeps=True)), 0); call('cuCtxSynchronize')",
+    "graph": "in_graph(64, frees=True)",
+}
+
+
+@pytest.mark.parametrize("idle", IDLE)
+def test_idle_memory_is_given_back_before_an_allocation_is_refused(host, idle):
+    host.reload(alice="memory = 64 MiB")
+    for taker in TAKERS:
+        with host.client(host.alice) as client:
+            client.ask(f"{START}; {IDLE[idle]}")
+            assert client.ask("answer = memory_info()[0]") == 0
+            assert error_of(client, f"{taker}(40)") == 0, taker
+            assert error_of(client, f"{taker}(40)") == OUT_OF_MEMORY, taker
+        wait_for(lambda: not host.status(host.alice)["clients"], "its worker to end")
 
 
 def test_a_quota_is_the_size_of_each_gpu_and_can_change_while_in_use(host):

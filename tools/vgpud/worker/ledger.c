@@ -49,11 +49,25 @@ void ledger_remove(struct ledger_entry *entry)
 	free(entry);
 }
 
+void ledger_trim(CUdevice device)
+{
+	ledger_trim_pools(device);
+	ledger_trim_graphs(device);
+}
+
+CUresult ledger_charge(CUdevice device, uint64_t bytes)
+{
+	if (!quota_charge(device, bytes))
+		return CUDA_SUCCESS;
+	ledger_trim(device);
+	return quota_charge(device, bytes);
+}
+
 CUresult ledger_begin(struct ledger_entry *entry)
 {
 	return driver.cuCtxGetCurrent((CUcontext *)&entry->owner) ?:
 	       driver.cuCtxGetDevice(&entry->device) ?:
-	       quota_charge(entry->device, entry->size);
+	       ledger_charge(entry->device, entry->size);
 }
 
 CUresult ledger_end(struct ledger_entry *entry, uint64_t key, CUresult result)
@@ -137,7 +151,7 @@ static CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
 		return result;
 	result = unledgered.cuMemAllocPitch_v2(address, pitch, width, rows, element);
 	if (!result) {
-		result = quota_charge(entry.device, (*pitch - width) * rows);
+		result = ledger_charge(entry.device, (*pitch - width) * rows);
 		if (result)
 			unledgered.cuMemFree_v2(*address);
 		else
@@ -165,7 +179,7 @@ static CUresult set_limit(CUlimit limit, size_t value)
 
 	old = ledger_take(ENTRY_HEAP, (uintptr_t)entry.owner);
 	entry.size = value - MIN(value, old.size);
-	result = quota_charge(entry.device, entry.size);
+	result = ledger_charge(entry.device, entry.size);
 	if (!result) {
 		result = unledgered.cuCtxSetLimit(limit, value);
 		quota_count(entry.device, (result ? 0 : value) - entry.size);

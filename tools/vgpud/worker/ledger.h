@@ -61,6 +61,14 @@ struct ledger_entry ledger_take(enum entry_kind kind, uint64_t key);
 /* Refunds what was taken if the driver's @result is success, or else puts it back. */
 CUresult ledger_settle(const struct ledger_entry *taken, CUresult result);
 
+/* Gives back what the client's pools and graphs keep idle, as a driver does when it runs out. */
+void ledger_trim(CUdevice device);
+void ledger_trim_pools(CUdevice device);
+void ledger_trim_graphs(CUdevice device);
+
+/* Charges the quota, after a trim if that is what it takes. */
+CUresult ledger_charge(CUdevice device, uint64_t bytes);
+
 /* Charges for @entry's size on the current context's device, and fills in that and the owner. */
 CUresult ledger_begin(struct ledger_entry *entry);
 

@@ -44,6 +44,12 @@ static CUresult trim(CUdevice device)
 	return result;
 }
 
+void ledger_trim_graphs(CUdevice device)
+{
+	if ((unsigned int)device < VGPU_MAX_HOST_GPUS && reserved[device])
+		trim(device);
+}
+
 static void add_needs(CUgraph graph, uint64_t *needs)
 {
 	size_t count = 0;
@@ -115,7 +121,7 @@ static void note_launched(CUgraphExec executable, CUdevice device)
 		measure(device);
 }
 
-/* What earlier graphs left reserved may be in the way, so a refusal is tried again without it. */
+/* A trim also takes what this graph has left reserved, so its growth is reckoned again. */
 static CUresult admit(CUgraphExec executable, CUdevice device, uint64_t *charged)
 {
 	CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -124,7 +130,7 @@ static CUresult admit(CUgraphExec executable, CUdevice device, uint64_t *charged
 		uint64_t growth;
 
 		if (attempt)
-			trim(device);
+			ledger_trim(device);
 		growth = growth_of(executable, device);
 		result = quota_charge(device, growth);
 		*charged = result ? 0 : growth;

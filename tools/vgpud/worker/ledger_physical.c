@@ -33,7 +33,7 @@ static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
 	struct ledger_entry entry = { ENTRY_PHYSICAL,
 				      .device = on_device ? properties->location.id : PINNED_MEMORY,
 				      .size = size, .references = 1 };
-	CUresult result = quota_charge(entry.device, size);
+	CUresult result = ledger_charge(entry.device, size);
 
 	if (result)
 		return result;

@@ -46,6 +46,20 @@ static CUresult measure_all(CUresult result)
 	return result;
 }
 
+void ledger_trim_pools(CUdevice device)
+{
+	struct reserve *reserve;
+
+	pthread_mutex_lock(&reserves_lock);
+	LIST_FOREACH(reserve, &reserves, link) {
+		if (reserve->device != device)
+			continue;
+		unledgered.cuMemPoolTrimTo(reserve->pool, 0);
+		measure(reserve);
+	}
+	pthread_mutex_unlock(&reserves_lock);
+}
+
 static struct reserve *find_reserve(CUmemoryPool pool)
 {
 	struct reserve *reserve;
@@ -105,6 +119,25 @@ static uint64_t growth_for(size_t size, CUmemoryPool pool, CUdevice device)
 	return size > reserved - used ? size - (reserved - used) : 0;
 }
 
+/* A trim also takes what this pool keeps, so its growth is reckoned again. */
+static CUresult charge_growth(size_t size, CUmemoryPool pool, CUdevice device, uint64_t *growth)
+{
+	*growth = growth_for(size, pool, device);
+	if (!quota_charge(device, *growth))
+		return CUDA_SUCCESS;
+	ledger_trim(device);
+	*growth = growth_for(size, pool, device);
+	return quota_charge(device, *growth);
+}
+
+static bool stays_exceeded(CUdevice device)
+{
+	if (!quota_is_exceeded(device))
+		return false;
+	ledger_trim(device);
+	return quota_is_exceeded(device);
+}
+
 static CUresult release(CUdeviceptr address, CUstream stream)
 {
 	struct ledger_entry taken = ledger_take_address(address);
@@ -132,9 +165,7 @@ static CUresult allocate_from(CUdeviceptr *address, size_t size, CUmemoryPool po
 	if (!size || driver.cuStreamIsCapturing(stream, &capturing) || capturing ||
 	    driver.cuCtxGetDevice(&device))
 		return take(address, size, pool, stream);
-	if (quota_limits(device))
-		growth = growth_for(size, pool, device);
-	result = quota_charge(device, growth);
+	result = quota_limits(device) ? charge_growth(size, pool, device, &growth) : CUDA_SUCCESS;
 	if (result)
 		return result;
 
@@ -142,7 +173,7 @@ static CUresult allocate_from(CUdeviceptr *address, size_t size, CUmemoryPool po
 	entry.key = *address;
 	grew = !result && note_pooled(&entry);
 	quota_count(device, -growth);
-	if (!grew || !quota_is_exceeded(entry.device))
+	if (!grew || !stays_exceeded(entry.device))
 		return result;
 	release(*address, stream);
 	driver.cuMemPoolTrimTo(entry.owner, 0);
