@@ -51,6 +51,7 @@ const char *const choice_names[CHOICES] = {
 	[THREADS] = "threads",
 	[TWO_DEVICES] = "two-devices",
 	[LARGE_BUFFERS] = "large-buffers",
+	[OTHER_CALLS] = "other-calls",
 };
 
 choices left_out;

@@ -207,6 +207,7 @@ static struct op *new_op(const struct party *party, const struct span *span, enu
 	if (party->held && !party->in_graph && copies_at_once(&op))
 		return NULL;
 
+	op.may_block = !party->held && !party->in_graph;
 	if (op.engine != COPY)
 		op.value = below(one_in(2) ? 3 : 256);
 	if (op.engine != COPY && op.engine != MEMSET && one_in(2))

@@ -102,6 +102,7 @@ enum choice {
 	THREADS,
 	TWO_DEVICES,
 	LARGE_BUFFERS,
+	OTHER_CALLS, /* CUDA has several for most things */
 	CHOICES
 };
 
@@ -158,6 +159,7 @@ struct op {
 	size_t count;
 	uint8_t value, slope;
 	struct cell wait, set; /* of a kernel */
+	bool may_block;	       /* its call is neither captured nor held */
 
 	unsigned int runs;
 	uint8_t *expected[MAX_REPLAYS]; /* what the host reads, run by run */
@@ -269,6 +271,12 @@ static inline void *cell_address(const struct cell *cell)
 
 extern const char *const choice_names[CHOICES];
 extern choices left_out;
+
+/* Whether the op or step of that number is made by a less usual call. */
+static inline bool takes_other_call(size_t number)
+{
+	return number % 3 == 2 && !(left_out & ONE(OTHER_CALLS));
+}
 
 void seed_dice(unsigned int seed);
 size_t below(size_t limit);

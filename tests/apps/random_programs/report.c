@@ -33,6 +33,8 @@ static void print_ops(FILE *file, struct op *const *ops, size_t count)
 
 		fprintf(file, "%sop %td: %s", count > 1 ? "\n\t\t" : " ", op - program.ops,
 			choice_names[op->engine]);
+		if (op->engine != PROGRAM && takes_other_call(op - program.ops))
+			fputs("*", file);
 		print_cell(file, "awaits", &op->wait);
 		fprintf(file, " %zu bytes", op->count);
 		print_reference(file, "from", &op->from);
@@ -109,7 +111,8 @@ static void print_step(FILE *file, const struct step *step)
 void print_program(FILE *file)
 {
 	fputs("A step has its thread and stream: L is the legacy one, B blocks, M and N do not.\n"
-	      "\".\" marks a step that was made, and \">\" one that is being made.\n",
+	      "\".\" marks a step that was made, and \">\" one that is being made.\n"
+	      "\"*\" marks an op that takes a less usual call where it has one.\n",
 	      file);
 	for (size_t i = 0; i < program.step_count; i++)
 		print_step(file, &program.steps[i]);

@@ -50,6 +50,29 @@ static CUdeviceptr flag_on_device(const struct step *step)
 	return device_address(step->flag.buffer, step->flag.offset);
 }
 
+/* Writes the flag, or waits for it. */
+static void use_value(const struct step *step, CUstream stream)
+{
+	CUdeviceptr flag = flag_on_device(step);
+	CUstreamBatchMemOpParams batch = {};
+
+	if (step->how == WRITE_VALUE)
+		batch.writeValue =
+			(struct CUstreamMemOpWriteValueParams_st){ CU_STREAM_MEM_OP_WRITE_VALUE_32,
+								   flag, .value = 1 };
+	else
+		batch.waitValue =
+			(struct CUstreamMemOpWaitValueParams_st){ CU_STREAM_MEM_OP_WAIT_VALUE_32,
+								  flag, .value = 1 };
+
+	if (takes_other_call(step - program.steps))
+		OK(cuStreamBatchMemOp(stream, 1, &batch, 0));
+	else if (step->how == WRITE_VALUE)
+		OK(cuStreamWriteValue32(stream, flag, 1, 0));
+	else
+		OK(cuStreamWaitValue32(stream, flag, 1, CU_STREAM_WAIT_VALUE_EQ));
+}
+
 static void launch_for_flags(const struct step *step, struct op op, CUstream stream)
 {
 	op.engine = KERNEL;
@@ -76,7 +99,7 @@ static void set_flag(const struct step *step, CUstream stream)
 		OK(cuMemsetD32Async(flag_on_device(step), 1, 1, stream));
 		break;
 	case WRITE_VALUE:
-		OK(cuStreamWriteValue32(stream, flag_on_device(step), 1, 0));
+		use_value(step, stream);
 		break;
 	default:
 		raise_flag(flag);
@@ -88,7 +111,7 @@ static void await_in_stream(const struct step *step, CUstream stream)
 	if (step->how == WAIT_EVENT)
 		OK(cuStreamWaitEvent(stream, step->other->event, 0));
 	else if (step->how == WAIT_VALUE)
-		OK(cuStreamWaitValue32(stream, flag_on_device(step), 1, CU_STREAM_WAIT_VALUE_EQ));
+		use_value(step, stream);
 	else
 		launch_for_flags(step, (struct op){ .wait = step->flag }, stream);
 }

@@ -164,29 +164,6 @@ static CUdeviceptr target_of(const struct op *op)
 	return device_address(op->to.span.buffer, op->to.span.offset);
 }
 
-void access_in_stream(struct op *const *ops, size_t count, CUstream stream)
-{
-	struct op *op = ops[0];
-	struct phases phases;
-
-	switch (op->engine) {
-	case KERNEL:
-		describe_kernel(ops, count, &phases);
-		OK(cuLaunchKernel(devices[op->device].run_phases, 1, 1, 1, KERNEL_THREADS, 1, 1, 0,
-				  stream, (void *[]){ &phases }, NULL));
-		break;
-	case COPY:
-		OK(cuMemcpyAsync((CUdeviceptr)start_of(&op->to.span),
-				 (CUdeviceptr)start_of(&op->from.span), op->count, stream));
-		break;
-	case MEMSET:
-		OK(cuMemsetD8Async(target_of(op), op->value, op->count, stream));
-		break;
-	default:
-		OK(cuLaunchHostFunc(stream, host_function, op));
-	}
-}
-
 static CUmemorytype memory_type(const struct span *span)
 {
 	return is(span->buffer, ONE(DEVICE)) ? CU_MEMORYTYPE_DEVICE
@@ -209,21 +186,97 @@ static CUDA_MEMCPY3D describe_copy(const struct op *op)
 				.Depth = 1 };
 }
 
+static void CUDA_CB callback(CUstream stream, CUresult status, void *op)
+{
+	check_result("a callback", status);
+	access_here(op);
+}
+
+static void access_by_other_call(struct op *op, CUstream stream)
+{
+	bool blocks = op->may_block && stream == CU_STREAM_LEGACY;
+	CUDA_MEMCPY3D copy = describe_copy(op);
+
+	if (op->engine == COPY && blocks)
+		OK(cuMemcpy(copy.dstDevice, copy.srcDevice, op->count));
+	else if (op->engine == COPY)
+		OK(cuMemcpy3DAsync(&copy, stream));
+	else if (op->engine == MEMSET && blocks)
+		OK(cuMemsetD8(target_of(op), op->value, op->count));
+	else if (op->engine == MEMSET)
+		OK(cuMemsetD2D8Async(target_of(op), op->count, op->value, op->count, 1, stream));
+	else if (op->may_block)
+		OK(cuStreamAddCallback(stream, callback, op, 0));
+	else
+		OK(cuLaunchHostFunc(stream, host_function, op));
+}
+
+void access_in_stream(struct op *const *ops, size_t count, CUstream stream)
+{
+	struct op *op = ops[0];
+	struct phases phases;
+
+	if (op->engine != KERNEL && takes_other_call(number_of(op))) {
+		access_by_other_call(op, stream);
+		return;
+	}
+	switch (op->engine) {
+	case KERNEL:
+		describe_kernel(ops, count, &phases);
+		OK(cuLaunchKernel(devices[op->device].run_phases, 1, 1, 1, KERNEL_THREADS, 1, 1, 0,
+				  stream, (void *[]){ &phases }, NULL));
+		break;
+	case COPY:
+		OK(cuMemcpyAsync((CUdeviceptr)start_of(&op->to.span),
+				 (CUdeviceptr)start_of(&op->from.span), op->count, stream));
+		break;
+	case MEMSET:
+		OK(cuMemsetD8Async(target_of(op), op->value, op->count, stream));
+		break;
+	default:
+		OK(cuLaunchHostFunc(stream, host_function, op));
+	}
+}
+
+static CUDA_KERNEL_NODE_PARAMS describe_launch(const struct op *op, void **arguments)
+{
+	return (CUDA_KERNEL_NODE_PARAMS){
+		devices[op->device].run_phases, 1, 1, 1, KERNEL_THREADS, 1, 1,
+		.kernelParams = arguments
+	};
+}
+
+/* Its node gets its arguments only in the executable graph. */
+static bool is_set_late(const struct op *op)
+{
+	return op->engine == KERNEL && takes_other_call(number_of(op));
+}
+
+static void set_late(CUgraphExec executable, CUgraphNode node, struct op *op)
+{
+	struct phases phases;
+	void *argument = &phases;
+	CUDA_KERNEL_NODE_PARAMS launch = describe_launch(op, &argument);
+
+	describe_kernel(&op, 1, &phases);
+	OK(cuGraphExecKernelNodeSetParams(executable, node, &launch));
+}
+
 static CUgraphNode add_node(CUgraph graph, CUgraphNode last, struct op *op)
 {
 	const struct device *device = &devices[op->device];
 	const CUgraphNode *after = last ? &last : NULL;
-	struct phases phases;
+	struct phases phases = {};
+	void *argument = &phases;
+	CUDA_KERNEL_NODE_PARAMS launch = describe_launch(op, &argument);
 	CUDA_MEMCPY3D copy;
 	CUgraphNode node;
 
 	switch (op->engine) {
 	case KERNEL:
-		describe_kernel(&op, 1, &phases);
-		OK(cuGraphAddKernelNode(
-			&node, graph, after, !!last,
-			(&(CUDA_KERNEL_NODE_PARAMS){ device->run_phases, 1, 1, 1, KERNEL_THREADS, 1,
-						     1, .kernelParams = (void *[]){ &phases } })));
+		if (!is_set_late(op))
+			describe_kernel(&op, 1, &phases);
+		OK(cuGraphAddKernelNode(&node, graph, after, !!last, &launch));
 		break;
 	case COPY:
 		copy = describe_copy(op);
@@ -245,7 +298,7 @@ static CUgraphNode add_node(CUgraph graph, CUgraphNode last, struct op *op)
 void build_graph(struct graph *graph)
 {
 	CUstream stream = devices[graph->device].capturing;
-	CUgraphNode last = NULL;
+	CUgraphNode nodes[MAX_NODES] = {};
 
 	use_device(graph->device);
 	if (graph->captured) {
@@ -256,7 +309,10 @@ void build_graph(struct graph *graph)
 	} else {
 		OK(cuGraphCreate(&graph->graph, 0));
 		for (size_t i = 0; i < graph->count; i++)
-			last = add_node(graph->graph, last, graph->nodes[i]);
+			nodes[i] = add_node(graph->graph, i ? nodes[i - 1] : NULL, graph->nodes[i]);
 	}
 	OK(cuGraphInstantiate(&graph->executable, graph->graph, 0));
+	for (size_t i = 0; i < graph->count; i++)
+		if (nodes[i] && is_set_late(graph->nodes[i]))
+			set_late(graph->executable, nodes[i], graph->nodes[i]);
 }
