@@ -29,8 +29,6 @@ effect, but hints (cache, profiler, advice) have none that they could see, and p
 runs. **The driver behind the link is the CPU device, not a GPU**; tensor maps and cluster queries
 use its dry run. An API name is what `cuGetProcAddress` takes, and counts if the ABI name that it
 gives for CUDA 13.0 does. The `_ptsz` and `_ptds` variants call the plain ones, and are not counted.
-The graphics and video headers (`cudaGL.h`, `cudaEGL.h`, `cudaVDPAU.h`) are interop, and their
-calls are not exported.
 """
 
 

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from harness import APPS, LIBCUDA, TOOLKIT, library_path, output, run
+from harness import APPS, LIBCUDA, ROOT, TOOLKIT, library_path, output, run
 
 LIST_DEVICES = APPS / "list_devices"
 
@@ -28,6 +28,16 @@ def test_exports_all_that_the_header_declares(options):
     header = output(run("cc", "-E", "-P", *options, TOOLKIT / "include/cuda.h"))
     declared = set(re.findall(r"(?<!inline )\bCUresult\s+(cu\w+)\s*\(", header))
     assert len(declared) > 400
+    assert declared - symbols(LIBCUDA, "--defined-only") == set()
+
+
+@pytest.mark.parametrize("header", ["cudaGL.h", "cudaEGL.h", "cudaVDPAU.h"])
+@pytest.mark.parametrize("options", [[], ["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]])
+def test_exports_all_that_the_graphics_headers_declare(header, options):
+    folders = [f"-I{TOOLKIT}/include", f"-I{ROOT}/libvgpu/api/graphics", "-include", "cuda.h"]
+    text = output(run("cc", "-E", "-P", *options, *folders, TOOLKIT / "include" / header))
+    declared = set(re.findall(r"(?<!inline )\bCUresult\s+(cu\w*(?:GL|Egl|VDPAU)\w*)\s*\(", text))
+    assert len(declared) >= 4
     assert declared - symbols(LIBCUDA, "--defined-only") == set()
 
 

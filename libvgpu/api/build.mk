@@ -3,7 +3,9 @@ API := $(B)/gen/api
 API_FILES := $(addprefix $(API)/,calls.h remote.h remote.c bodies.h bodies.c exports.c handlers.c)
 API_OBJECTS := $(call objects,$(wildcard libvgpu/api/*.c))
 
-$(API)/toolkit.i: libvgpu/api/driver.h $(CUDA_HOME)/include/cuda.h
+VGPU_CPPFLAGS += -Ilibvgpu/api/graphics
+
+$(API)/toolkit.i: libvgpu/api/driver.h libvgpu/api/extras.h $(CUDA_HOME)/include/cuda.h
 	@mkdir -p $(@D)
 	$(CC) -E -P $(VGPU_CPPFLAGS) -include $< -include cudaTypedefs.h \
 		-include cudaProfilerTypedefs.h -x c /dev/null -o $@

@@ -8,6 +8,8 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #include <cudaProfiler.h>
+
+#include "api/extras.h"
 #pragma GCC visibility pop
 
 #endif

@@ -7,7 +7,7 @@ LIBCPU := $(B)/lib/vgpu/libvgpu-cpu.so
 LIBCPU_AS_DRIVER := $(B)/lib/vgpu/cpu/libcuda.so.1
 CPU_SOURCES := $(wildcard libvgpu/cpu/*.c)
 
-$(B)/gen/cpu/exports.i: libvgpu/cpu/exports.h $(CUDA_HOME)/include/cuda.h
+$(B)/gen/cpu/exports.i: libvgpu/cpu/exports.h libvgpu/api/extras.h $(CUDA_HOME)/include/cuda.h
 	@mkdir -p $(@D)
 	$(CC) $(VGPU_CPPFLAGS) -E -P -o $@ $<
 

@@ -9,6 +9,8 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include "api/extras.h"
+
 /* Their own header comes in a separate package. */
 CUresult cuProfilerStart(void);
 CUresult cuProfilerStop(void);

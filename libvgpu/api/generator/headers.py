@@ -76,6 +76,7 @@ def parse(text: str) -> Headers:
     since = {
         abi_name: version
         for name, abi_names in variants.items()
+        if name in versions
         for abi_name, version in zip(abi_names, sorted(versions[name]), strict=True)
     }
 

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* What NVIDIA's library exports beyond <cuda.h>. Some loaders insist on finding it. */
+#ifndef VGPU_API_EXTRAS_H
+#define VGPU_API_EXTRAS_H
+
+#include <cudaEGLTypedefs.h>
+#include <cudaGLTypedefs.h>
+#include <cudaVDPAUTypedefs.h>
+
+/* No header declares these. */
+CUresult cuMemGetAttribute(void);
+CUresult cuMemGetAttribute_v2(void);
+
+#endif

@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: MIT */
+/* Not the real header: only the types that CUDA's prototypes name, so that the build needs none. */
+#ifndef VGPU_API_GRAPHICS_EGL_H
+#define VGPU_API_GRAPHICS_EGL_H
+
+typedef int EGLint;
+
+#endif

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT */
+/* Not the real header: only the types that CUDA's prototypes name, so that the build needs none. */
+#ifndef VGPU_API_GRAPHICS_GL_H
+#define VGPU_API_GRAPHICS_GL_H
+
+typedef unsigned int GLenum;
+typedef unsigned int GLuint;
+
+#endif
