@@ -50,12 +50,17 @@ CUresult cuLogsDumpToMemory(CUlogIterator *iterator, char *buffer, size_t *size,
 
 CUresult cuLogsDumpToFile(CUlogIterator *iterator, const char *path, unsigned int flags)
 {
-	char text[LOG_SIZE];
-	size_t size = sizeof(text);
+	size_t size = LOG_SIZE;
+	char *text = malloc(size);
+	CUresult result;
 
-	return require(path) ?:
-	       cuLogsDumpToMemory(iterator, text, &size, flags) ?:
-	       file_write(path, text, size);
+	if (!text)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = require(path) ?:
+		 cuLogsDumpToMemory(iterator, text, &size, flags) ?:
+		 file_write(path, text, size);
+	free(text);
+	return result;
 }
 
 static void take_lock(void)

@@ -38,7 +38,7 @@ def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str
             exports.entry_points(calls, toolkit),
         ),
         "exports.c": source(
-            ["cuda/names.h", "cuda/trace.h"],
+            ["base/racy.h", "cuda/names.h", "cuda/trace.h"],
             exports.exported(toolkit),
             exports.name_tables(calls, toolkit),
         ),

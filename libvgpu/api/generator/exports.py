@@ -2,7 +2,8 @@
 """The entry points of libcuda.so.1 that nobody has to write, and its tables of names.
 
 Each entry point, written or generated, is compiled as body_NAME. What the library exports as NAME
-jumps there, unless the call is to be traced. So a trace has none of the library's calls to itself.
+jumps there, unless the call is to be traced or hidden from TSan. So a trace has none of the
+library's calls to itself.
 """
 
 from . import values
@@ -120,13 +121,20 @@ def export(name: str, prototype: Prototype) -> str:
 
 static __attribute__((cold, noinline)) {prototype.declaration(f"traced_{name}")}
 {{
+	CUresult outcome;
+
+	unseen_begin();
 	trace_call("{name}", (struct trace_details){{ {members} }});
-	return trace_end(body_{name}({arguments}));
+	outcome = trace_end(body_{name}({arguments}));
+	unseen_end();
+	return outcome;
 }}
 
 {prototype.declaration(name)}
 {{
-	return trace_wanted ? traced_{name}({arguments}) : body_{name}({arguments});
+	if (trace_wanted || tsan_is_half_blind())
+		return traced_{name}({arguments});
+	return body_{name}({arguments});
 }}
 """
 
