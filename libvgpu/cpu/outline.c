@@ -1,34 +1,12 @@
 // SPDX-License-Identifier: MIT
-/*
- * For a dry run: the kernels, parameters and variables that a cubin lists, without its code.
- * A kernel's facts are records in the section ".nv.info.NAME".
- */
-#include <elf.h>
-
-#include "base/fatbin.h"
+/* For a dry run: the kernels, parameters and variables that a cubin lists, without its code. */
+#include "base/cubin.h"
 #include "cpu/module.h"
 
 #define SYMBOL_IS_KERNEL 0x10
 #define SYMBOL_IS_MANAGED 0x04
 
-#define FORMAT_WITH_PAYLOAD 4
 #define INFO_MAX_THREADS 0x05
-#define INFO_PARAM 0x17
-#define INFO_LARGE_PARAM 0x45
-#define PARAM_SIZE_SHIFT 18
-
-struct record {
-	uint8_t format;
-	uint8_t attribute;
-	uint16_t length;
-};
-
-struct param_record {
-	uint32_t unused;
-	uint16_t index;
-	uint16_t offset;
-	uint32_t size;
-};
 
 struct outline {
 	struct ptx_program program;
@@ -36,49 +14,10 @@ struct outline {
 	struct ptx_variable *variables;
 };
 
-struct cubin {
-	const char *bytes;
-	size_t size;
-	Elf64_Ehdr header;
-};
-
-/* Zeroes @to if the range is outside the file, which then reads as empty. */
-static void read_at(const struct cubin *cubin, void *to, uint64_t offset, size_t size)
-{
-	if (offset <= cubin->size && size <= cubin->size - offset)
-		memcpy(to, cubin->bytes + offset, size);
-	else
-		memset(to, 0, size);
-}
-
-static Elf64_Shdr section_at(const struct cubin *cubin, size_t index)
-{
-	Elf64_Shdr section = { 0 };
-
-	if (index < cubin->header.e_shnum)
-		read_at(cubin, &section, cubin->header.e_shoff + index * sizeof(section),
-			sizeof(section));
-	if (section.sh_size > cubin->size)
-		section.sh_size = 0;
-	return section;
-}
-
-static const char *string_at(const struct cubin *cubin, size_t table, size_t offset)
-{
-	Elf64_Shdr section = section_at(cubin, table);
-	const char *text;
-
-	if (section.sh_offset > cubin->size || section.sh_size > cubin->size - section.sh_offset ||
-	    offset >= section.sh_size)
-		return "";
-	text = cubin->bytes + section.sh_offset + offset;
-	return memchr(text, '\0', section.sh_size - offset) ? text : "";
-}
-
-static void add_param(struct ptx_kernel *kernel, struct param_record record, bool large)
+static void add_param(struct ptx_kernel *kernel, struct cubin_parameter record)
 {
 	struct ptx_param *params = (struct ptx_param *)kernel->params;
-	uint32_t size = large ? record.size : record.size >> PARAM_SIZE_SHIFT;
+	uint32_t size = record.size;
 
 	if (size > PTX_MAX_PARAM_BYTES || record.index >= PTX_MAX_PARAM_BYTES)
 		return;
@@ -96,42 +35,35 @@ static void add_param(struct ptx_kernel *kernel, struct param_record record, boo
 
 static void read_records(const struct cubin *cubin, Elf64_Shdr section, struct ptx_kernel *kernel)
 {
-	struct param_record param;
-	struct record record;
+	struct cubin_record record = { 0 };
+	struct cubin_parameter param;
 	uint32_t sides[3];
 
-	for (uint64_t at = section.sh_offset; at - section.sh_offset < section.sh_size;) {
-		read_at(cubin, &record, at, sizeof(record));
-		at += sizeof(record);
-		if (record.format != FORMAT_WITH_PAYLOAD)
-			continue;
-		if (record.attribute == INFO_PARAM || record.attribute == INFO_LARGE_PARAM) {
-			read_at(cubin, &param, at, sizeof(param));
-			add_param(kernel, param, record.attribute == INFO_LARGE_PARAM);
+	while (cubin_next_record(cubin, &section, &record)) {
+		if (cubin_read_parameter(cubin, &record, &param)) {
+			add_param(kernel, param);
 		} else if (record.attribute == INFO_MAX_THREADS) {
-			read_at(cubin, sides, at, sizeof(sides));
+			cubin_read(cubin, sides, record.payload, sizeof(sides));
 			kernel->max_threads = sides[0] * sides[1] * sides[2];
 		}
-		at += record.length;
 	}
 }
 
-/* Such a section names the section of its kernel's code. */
+/* A section of facts names the section of its kernel's code. */
 static void read_kernel_sections(const struct cubin *cubin, struct ptx_kernel **by_code)
 {
-	for (size_t i = 0; i < cubin->header.e_shnum; i++) {
-		Elf64_Shdr section = section_at(cubin, i);
-		const char *name = string_at(cubin, cubin->header.e_shstrndx, section.sh_name);
+	for (size_t i = 0; i < cubin->section_count; i++) {
+		Elf64_Shdr section = cubin_section(cubin, i);
 
-		if (section.sh_info < cubin->header.e_shnum && by_code[section.sh_info] &&
-		    !strncmp(name, ".nv.info.", strlen(".nv.info.")))
+		if (section.sh_info < cubin->section_count && by_code[section.sh_info] &&
+		    cubin_described(cubin, &section))
 			read_records(cubin, section, by_code[section.sh_info]);
 	}
 }
 
 static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct outline *outline)
 {
-	struct ptx_kernel **by_code = cpu_alloc(cubin->header.e_shnum, sizeof(void *));
+	struct ptx_kernel **by_code = cpu_alloc(cubin->section_count, sizeof(void *));
 	size_t count = table.sh_size / sizeof(Elf64_Sym);
 	struct ptx_program *program = &outline->program;
 	Elf64_Sym symbol;
@@ -141,9 +73,9 @@ static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct out
 	for (size_t i = 0; i < count; i++) {
 		const char *name;
 
-		read_at(cubin, &symbol, table.sh_offset + i * sizeof(symbol), sizeof(symbol));
-		name = string_at(cubin, table.sh_link, symbol.st_name);
-		if (!symbol.st_shndx || symbol.st_shndx >= cubin->header.e_shnum)
+		cubin_read(cubin, &symbol, table.sh_offset + i * sizeof(symbol), sizeof(symbol));
+		name = cubin_string(cubin, table.sh_link, symbol.st_name);
+		if (!symbol.st_shndx || symbol.st_shndx >= cubin->section_count)
 			continue;
 		if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC &&
 		    (symbol.st_other & SYMBOL_IS_KERNEL)) {
@@ -165,21 +97,19 @@ static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct out
 
 static CUresult read_cubin(struct ptx_program **program, const void *bytes, size_t size)
 {
-	struct cubin cubin = { .bytes = bytes, .size = vgpu_code_size(bytes, size) };
 	struct outline *outline;
+	struct cubin cubin;
+	Elf64_Shdr symbols;
 
-	read_at(&cubin, &cubin.header, 0, sizeof(cubin.header));
-	if (cubin.header.e_machine != EM_CUDA || cubin.header.e_ident[EI_CLASS] != ELFCLASS64)
+	if (!cubin_open(&cubin, bytes, size))
 		return CUDA_ERROR_INVALID_IMAGE;
-	for (size_t i = 0; i < cubin.header.e_shnum; i++) {
-		if (section_at(&cubin, i).sh_type == SHT_SYMTAB) {
-			outline = cpu_alloc(1, sizeof(*outline));
-			read_symbols(&cubin, section_at(&cubin, i), outline);
-			*program = &outline->program;
-			return CUDA_SUCCESS;
-		}
-	}
-	return CUDA_ERROR_INVALID_IMAGE;
+	symbols = cubin_find_section(&cubin, SHT_SYMTAB);
+	if (!symbols.sh_type)
+		return CUDA_ERROR_INVALID_IMAGE;
+	outline = cpu_alloc(1, sizeof(*outline));
+	read_symbols(&cubin, symbols, outline);
+	*program = &outline->program;
+	return CUDA_SUCCESS;
 }
 
 CUresult cpu_outline_create(struct ptx_program **program, const void *bytes, size_t size)

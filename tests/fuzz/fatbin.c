@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* A module image: how it is measured, and the PTX and the cubin that the CPU device finds in it. */
+/* A module image: how it is measured, and what the client and the CPU device find in it. */
+#include "base/declared.h"
 #include "base/fatbin.h"
 #include "cpu/module.h"
 #include "fuzz.h"
@@ -21,11 +22,17 @@ static void open_image(const void *image, size_t size)
 		cpu_outline_destroy(outline);
 }
 
+static void meet(struct kernel_search *search, const struct declared_kernel *kernel)
+{
+	fuzz_assert(kernel->sizes[kernel->count - 1] + strlen(kernel->name) < 4 * GIB);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	size_t claimed = vgpu_code_size(data, size);
 
 	fuzz_assert(claimed <= size);
+	vgpu_search_kernels(&(struct kernel_search){ .meet = meet, .sm = SM }, data, size);
 	open_image(data, size);
 	if (claimed) {
 		/* As a worker hands it to a driver, with no length. */

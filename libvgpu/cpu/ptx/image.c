@@ -1,34 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Finds the PTX in a module image. */
 #include <elf.h>
-#include <lz4.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zstd.h>
 
 #include "arena.h"
 #include "base/fatbin.h"
-
-#define ENTRY_PTX 1
-#define ENTRY_ELF 2
-#define ENTRY_LZ4 0x2000
-#define ENTRY_ZSTD 0x8000
-#define ENTRY_EXACT_TARGET 0x100000
-#define MAX_ENTRY_BYTES (2 * GIB - 1)
-
-struct fatbin_entry {
-	u16 kind;
-	u16 version;
-	u32 header_size;
-	u64 padded_size;
-	u32 compressed_size;
-	u32 unused0[2];
-	u32 sm;
-	u64 unused1;
-	u64 flags;
-	u64 unused2;
-	u64 unpacked_size;
-};
+#include "base/unpack.h"
 
 struct contents {
 	char *data;
@@ -70,73 +48,19 @@ static CUresult append(struct ptx_sources *sources, char *text, struct vgpu_erro
 	return CUDA_SUCCESS;
 }
 
-/* The copy has a NUL after it. */
-static CUresult unpack(struct contents *contents, const struct fatbin_entry *entry,
-		       const char *payload, struct vgpu_error *error)
-{
-	bool compressed = entry->flags & (ENTRY_LZ4 | ENTRY_ZSTD);
-	size_t size = compressed ? entry->unpacked_size : entry->padded_size, unpacked = size;
-	char *data;
-
-	if (size > MAX_ENTRY_BYTES ||
-	    (compressed && entry->compressed_size > MIN(entry->padded_size, MAX_ENTRY_BYTES)))
-		return invalid(error, "an entry has an impossible size");
-	data = calloc(1, size + 1);
-	if (!data)
-		return out_of_memory(error);
-	if (entry->flags & ENTRY_ZSTD)
-		unpacked = ZSTD_decompress(data, size, payload, entry->compressed_size);
-	else if (entry->flags & ENTRY_LZ4)
-		unpacked =
-			LZ4_decompress_safe(payload, data, (int)entry->compressed_size, (int)size);
-	else
-		memcpy(data, payload, size);
-	if (unpacked != size) {
-		free(data);
-		return invalid(error, "an entry does not decompress");
-	}
-	*contents = (struct contents){ data, size };
-	return CUDA_SUCCESS;
-}
-
-static bool can_run(const struct fatbin_entry *entry, unsigned int sm)
-{
-	if (entry->flags & ENTRY_EXACT_TARGET)
-		return entry->sm == sm;
-	return entry->sm <= sm && (entry->kind == ENTRY_PTX || entry->sm / 10 == sm / 10);
-}
-
-/* Unpacks the newest entry of @kind that @sm can run. */
+/* Unpacks the newest entry of @kind that @sm can run. The copy has a NUL after it. */
 static CUresult extract(struct contents *contents, const char *image, size_t size, u16 kind,
 			unsigned int sm, struct vgpu_error *error)
 {
-	struct fatbin_entry entry, best = { 0 };
-	struct fatbin_header header;
-	const char *payload = NULL;
+	struct fatbin_cursor best = vgpu_fatbin_choose(vgpu_fatbin_open(image, size), kind, sm);
 
-	if (!image || size < sizeof(header))
-		return invalid(error, "its header is cut short");
-	memcpy(&header, image, sizeof(header));
-	if (header.magic != FATBIN_MAGIC || header.header_size < sizeof(header) ||
-	    header.header_size > size || header.entries_size > size - header.header_size)
-		return invalid(error, "its header is wrong, or it is cut short");
-
-	image += header.header_size;
-	for (size_t left = header.entries_size; left;) {
-		if (left < sizeof(entry))
-			return invalid(error, "an entry is cut short");
-		memcpy(&entry, image, sizeof(entry));
-		if (entry.header_size < sizeof(entry) || entry.header_size > left ||
-		    entry.padded_size > left - entry.header_size)
-			return invalid(error, "an entry overruns it");
-		if (entry.kind == kind && can_run(&entry, sm) && entry.sm >= best.sm) {
-			best = entry;
-			payload = image + entry.header_size;
-		}
-		image += entry.header_size + entry.padded_size;
-		left -= entry.header_size + entry.padded_size;
-	}
-	return payload ? unpack(contents, &best, payload, error) : no_ptx(error, sm);
+	if (best.payload)
+		contents->data = vgpu_fatbin_unpack(&best, &contents->size);
+	if (best.damage)
+		return invalid(error, best.damage);
+	if (!best.payload)
+		return no_ptx(error, sm);
+	return contents->data ? CUDA_SUCCESS : out_of_memory(error);
 }
 
 static CUresult add_fatbin(struct ptx_sources *sources, const char *image, size_t size,

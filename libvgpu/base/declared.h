@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* The kernels that code declares, and the sizes of their parameters. This needs unpack.c. */
+#ifndef VGPU_BASE_DECLARED_H
+#define VGPU_BASE_DECLARED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct declared_kernel {
+	const char *name;
+	uint32_t count;
+	const uint16_t *sizes;
+};
+
+struct kernel_search {
+	/* Told of each kernel that has parameters, once for each GPU that it is there for. */
+	void (*meet)(struct kernel_search *search, const struct declared_kernel *kernel);
+	unsigned int sm; /* its code is unpacked first */
+	bool done;	 /* set it, and no more is unpacked */
+	bool incomplete; /* some code could not be read, such as LTO IR */
+};
+
+/* @code is PTX, a cubin, or whatever has fatbins in it: themselves, an object file, an archive. */
+void vgpu_search_kernels(struct kernel_search *search, const void *code, size_t size);
+
+#endif
