@@ -96,7 +96,7 @@ def test_an_idle_client_may_be_stopped_past_the_grace_period(start_daemon):
 
 @pytest.mark.slow
 def test_a_client_that_is_stopped_in_a_download_goes_on(key):
-    """Its socket fills, so the worker's times out."""
+    """Its socket fills, so the worker's times out, and then the grace period passes too."""
 
     def has_unsent_bytes(daemon):
         sockets = output(run(*daemon.prefix, "ss", "--no-header", "--tcp", "state", "established"))
@@ -105,7 +105,7 @@ def test_a_client_that_is_stopped_in_a_download_goes_on(key):
     with Network(key) as network:
         small_buffers = "echo 4096 65536 65536 >/proc/sys/net/ipv4/tcp_rmem"
         output(run(*network.client.prefix, "sh", "-c", small_buffers))
-        daemon = network.daemon(network.machine(), options=grace(12))
+        daemon = network.daemon(network.machine(), options=grace(4))
         with Work(network.wrapper([daemon.gpu()], "tcp")) as work:
             for _ in range(100):
                 work.process.send_signal(signal.SIGSTOP)

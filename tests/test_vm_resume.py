@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from faults import MIXED_WORK
-from harness import output, wait_for
+from harness import ROOT, output, wait_for
 from test_vm import assert_all_released, daemon_on, detach_all, patiently, silenced, status
 
 pytestmark = pytest.mark.vm
@@ -107,4 +107,17 @@ def test_rdma_resumes_after_a_partition_of_30_s(guests, guest):
         assert client["link"] == "rdma"
         assert client["usage"]["resumes"] >= 1
         finish(guest, job)
+        assert_all_released(guest)
+
+
+@pytest.mark.slow
+def test_a_program_that_closes_all_descriptors_goes_on_over_rdma(guests, guest):
+    script = (
+        f"import os, sys; sys.path.insert(0, '{ROOT}/tests'); from control_client import *;"
+        "assert not cuda.cuInit(0) and copy(); os.closerange(3, 1024); assert copy(); os._exit(0)"
+    )
+    with daemon_on(guests["6.12"], guest, 600, "rdma"):
+        guest.must(patiently("python3", "-Bc", script))
+        wait_for(lambda: not status(guest)["hosts"][0]["clients"], "news of its end", 120)
+        assert status(guest)["hosts"][0]["totals"]["resumes"] == 1
         assert_all_released(guest)
