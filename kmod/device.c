@@ -85,7 +85,8 @@ static int vgpu_device_set_key(struct vgpu_device *device, const u8 *key)
 	return crypto_shash_setkey(hmac, key, VGPU_KEY_SIZE);
 }
 
-struct vgpu_device *vgpu_device_attach(const struct vgpu_attachment *attachment, const u8 *key)
+struct vgpu_device *vgpu_device_attach(const struct vgpu_attachment *attachment, const u8 *key,
+				       u32 least_index)
 {
 	struct vgpu_device *device;
 	int err;
@@ -98,8 +99,8 @@ struct vgpu_device *vgpu_device_attach(const struct vgpu_attachment *attachment,
 	err = vgpu_device_set_key(device, key);
 	if (err)
 		goto put;
-	err = xa_alloc(&vgpu_devices, &device->index, device, XA_LIMIT(0, VGPU_MAX_DEVICES - 1),
-		       GFP_KERNEL);
+	err = xa_alloc(&vgpu_devices, &device->index, device,
+		       XA_LIMIT(least_index, VGPU_MAX_DEVICES - 1), GFP_KERNEL);
 	if (err)
 		goto put;
 	device->dev.devt = vgpu_first_devt + device->index;

@@ -56,7 +56,8 @@ extern const struct file_operations vgpu_file_operations;
 int vgpu_devices_init(void);
 void vgpu_devices_exit(void);
 
-struct vgpu_device *vgpu_device_attach(const struct vgpu_attachment *attachment, const u8 *key);
+struct vgpu_device *vgpu_device_attach(const struct vgpu_attachment *attachment, const u8 *key,
+				       u32 least_index);
 void vgpu_device_detach(struct vgpu_device *device);
 int vgpu_device_prove(struct vgpu_device *device, struct vgpu_ioc_prove *request);
 

@@ -142,10 +142,12 @@ static int vgpu_reply_index(struct genl_info *info, u32 index)
 
 static int vgpu_attach(struct genl_info *info, const struct vgpu_attachment *attachment)
 {
+	const struct nlattr *least = info->attrs[VGPU_ATTR_INDEX];
 	struct vgpu_device *device;
 	int err;
 
-	device = vgpu_device_attach(attachment, nla_data(info->attrs[VGPU_ATTR_KEY]));
+	device = vgpu_device_attach(attachment, nla_data(info->attrs[VGPU_ATTR_KEY]),
+				    least ? nla_get_u32(least) : 0);
 	if (IS_ERR(device))
 		return PTR_ERR(device);
 	err = vgpu_reply_index(info, device->index);

@@ -91,16 +91,51 @@ def test_restore_attaches_what_is_missing_whatever_else_fails(guest):
     )
     restore = "vgpuctl restore --config /run/attachments.conf"
     first = guest.run(f"printf '{text}' >/run/attachments.conf\n{restore}")
-    assert (first.returncode, first.stdout) == (1, "/dev/vgpu0\n/dev/vgpu1\n")
+    assert (first.returncode, first.stdout) == (1, "/dev/vgpu1\n/dev/vgpu2\n")
     no_key, dead = first.stderr.splitlines()
     assert "attachments.conf:1: cannot open the key file /run/absent.key" in no_key
     assert "attachments.conf:4: " in dead
     assert "127.0.0.1:8478" in dead
     made = [(node["ordinal"], node["link"], node["mode"], node["gid"]) for node in nodes(guest)]
-    assert made == [(1, "rdma", "0660", 7), (0, "tls", "0666", 0)]
+    assert made[1:] == [(1, "rdma", "0660", 7), (0, "tls", "0666", 0)]
 
     again = with_second_daemon(guest, f"sed -i 1,3d /run/attachments.conf\n{restore}\n{restore}")
-    assert (again.returncode, again.stdout, again.stderr) == (0, "/dev/vgpu2\n", "")
+    assert (again.returncode, again.stdout, again.stderr) == (0, "/dev/vgpu0\n", "")
+
+
+def restoring(gpus):
+    return (
+        f"printf '[attach]\\ngpu = {gpus}\\nkey = {KEY}\\n' >/run/attachments.conf\n"
+        "vgpuctl restore --config /run/attachments.conf"
+    )
+
+
+@pytest.mark.slow
+def test_a_host_that_is_down_at_boot_changes_no_number(guest):
+    restore = restoring(f"127.0.0.1:1, 127.0.0.1:0, {guest.address}:0")
+    guest.attach(f"{guest.address}:1")
+    assert [guest.run(restore).stdout for _ in range(2)] == ["/dev/vgpu3\n", ""]
+    assert [node["placeholder"] for node in nodes(guest)] == [False, True, True, False]
+    chosen = guest.run(as_user(["env", "CUDA_VISIBLE_DEVICES=3", PATIENCE, APPS / "list_devices"]))
+    assert chosen.stdout == f"0 {nodes(guest)[3]['uuid']}\n"
+    assert "/dev/vgpu1 is a placeholder" in chosen.stderr
+
+    guest.must("vgpuctl detach 0")
+    assert with_second_daemon(guest, restore).stdout == "/dev/vgpu1\n/dev/vgpu2\n"
+    assert [(node["ordinal"], node["placeholder"]) for node in nodes(guest)] == [
+        (ordinal, False) for ordinal in (0, 1, 0)
+    ]
+    assert (guest.run(restore).returncode, len(nodes(guest))) == (1, 3)
+
+
+@pytest.mark.slow
+def test_later_gpus_wait_for_a_host_whose_count_is_unknown(guest):
+    restore = restoring(f"127.0.0.1:all, {guest.address}:0")
+    assert "wait for their numbers, since only 127.0.0.1:8478" in guest.run(restore).stderr
+    assert nodes(guest) == []
+    assert with_second_daemon(guest, restore).returncode == 0
+    guest.must("vgpuctl detach 2")
+    assert guest.run(restore).stdout == "/dev/vgpu2\n"
 
 
 def test_attach_and_run_pick_among_gpus(guest):

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import threading
+import uuid
 
 import pytest
 
@@ -126,10 +127,10 @@ def test_a_host_with_two_names_is_one_host(daemon):
         assert client.uuids == uuids_of(daemon)
 
 
-def test_a_host_that_fails_is_left_out_with_a_line(daemon):
+def test_a_host_that_fails_gets_a_line_and_keeps_its_place(daemon):
     with control.host(lambda peer: peer.sendall(bytes(8))) as address:
         result = daemon.run(*CLIENT, gpus=[f"{address}:0", daemon.gpu()])
-    assert json.loads(output(result)) == uuids_of(daemon)
+    assert json.loads(output(result)) == [f"GPU-{uuid.UUID(int=0)}", *uuids_of(daemon)]
     assert result.stderr.count("\n") == 1
     assert address in result.stderr
 

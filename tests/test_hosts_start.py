@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A program's start with many hosts: they are met all at once, and a stuck one is left out."""
+"""A program's start with many hosts: they are met all at once, and a stuck one is given up."""
 
 import contextlib
 import json
@@ -45,13 +45,15 @@ def test_sixteen_hosts_are_one_space_of_ordinals(daemons):
 
 
 @pytest.mark.slow
-def test_a_host_whose_driver_never_starts_is_left_out(daemons):
+def test_a_host_whose_driver_never_starts_keeps_its_place(daemons):
     over = threading.Event()
     stuck = Answers(lambda count: count < ANSWERS or over.wait(60))
     with DelayedLink(daemons[0].port, on_data=stuck) as link:
         gpus = [link.gpu(), daemons[1].gpu()]
         result = daemons[0].run(*CLIENT, gpus=gpus, env={"VGPU_CONNECT_TIMEOUT": "1"})
         over.set()
-    assert len(json.loads(output(result))) == 1
+    assert json.loads(output(result)) == [
+        daemon.status()["hosts"][0]["gpus"][0]["uuid"] for daemon in daemons[:2]
+    ]
     (line,) = result.stderr.splitlines()
     assert link.address in line

@@ -525,10 +525,12 @@ def test_an_unreachable_host_is_named(key):
     assert address in message
 
 
-def test_agrees_with_cuda_when_a_host_is_left_out(daemon, three_gpus):
+def test_agrees_with_cuda_when_a_host_is_away(daemon, three_gpus, start_host):
     with refusing_address() as address:
         nvml, cuda = inside(daemon, both_views, gpus=[f"{address}:0", *three_gpus])
-    assert (nvml, len(nvml)) == (cuda, 3)
+    assert (nvml, len(nvml)) == (cuda, 4)
+    assert len({gpu["bus"] for gpu in nvml}) == 4
+    assert nvml[1:] == inside(daemon, nvml_devices, gpus=[start_host().gpu(), *three_gpus])[1:]
 
 
 def lose_first_host(process):

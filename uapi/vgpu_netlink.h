@@ -4,9 +4,10 @@
  *
  * VGPU_CMD_ATTACH (CAP_NET_ADMIN)
  *	Needs KEY, IDENTITY, UUID, ADDRESS, HOST and LINK, and for VGPU_LINK_RDMA also PORT_MIN and
- *	PORT_MAX. Takes GPU_NAME, ORDINAL, MODE, GID and FALLS_BACK. Replies with INDEX, once the
- *	node exists. It contacts nobody. Connections will be made in the caller's network namespace.
- *	EEXIST: that GPU of that host is attached. ENOSPC: there are VGPU_MAX_DEVICES already.
+ *	PORT_MAX. Takes GPU_NAME, ORDINAL, MODE, GID, FALLS_BACK and INDEX, the least number that
+ *	the node may have. Replies with INDEX, once the node exists. It contacts nobody.
+ *	Connections will be made in the caller's network namespace.
+ *	EEXIST: that GPU of that host is attached. ENOSPC: no number is left.
  *
  * VGPU_CMD_DETACH (CAP_NET_ADMIN)
  *	Needs INDEX. Removes the node and ends its RDMA connections. ENODEV: there is no such node.

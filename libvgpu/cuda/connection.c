@@ -29,6 +29,12 @@ static void lose(struct connection *connection, const char *cause, const char *c
 	connection->link->ops->shutdown(connection->link);
 }
 
+void connection_give_up(struct connection *connection)
+{
+	connection->lost = true;
+	connection->link->ops->shutdown(connection->link);
+}
+
 void connection_lose(struct connection *connection, const char *reason)
 {
 	lose(connection, reason, "see vgpud's log there");
@@ -152,7 +158,8 @@ static void *run_flusher(void *argument)
 int connection_open(struct connection *connection, struct vgpu_link *link, const char *name)
 {
 	*connection = (struct connection){
-		.link = link,
+		.link = link ?: &vgpu_no_link,
+		.lost = !link,
 		.name = name,
 		.queue_lock = PTHREAD_MUTEX_INITIALIZER,
 		.ring = vgpu_mirror_map(CALL_RING_SIZE),
@@ -165,6 +172,8 @@ int connection_open(struct connection *connection, struct vgpu_link *link, const
 	TAILQ_INIT(&connection->transfers);
 	TAILQ_INIT(&connection->spare_transfers);
 
+	if (!link)
+		return -1;
 	if (!connection->ring || vgpu_thread_start("vgpu-flush", run_flusher, connection) ||
 	    vgpu_thread_start("vgpu-listen", receive_listen, connection)) {
 		connection_lose(connection, "this process has no memory or threads to spare");

@@ -70,10 +70,13 @@ struct connection {
 	pthread_cond_t listener_woken;
 };
 
+/* With no @link, it is lost from the start. Returns 0 or -1. */
 int connection_open(struct connection *connection, struct vgpu_link *link, const char *name);
 /* Fails all calls from now on, and says so once. */
 void connection_lose(struct connection *connection, const char *reason);
 void connection_lose_link(struct connection *connection, int error);
+/* The same, for a cause that has been told. */
+void connection_give_up(struct connection *connection);
 
 CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call);
 CUresult connection_call(struct connection *connection, uint64_t context, struct call *call);

@@ -40,10 +40,11 @@ extern struct machine {
 	struct host *hosts;
 	unsigned int device_count;
 	struct device *devices;
-	uint64_t timeout_ns; /* VGPU_CONNECT_TIMEOUT */
-	bool launches_block; /* CUDA_LAUNCH_BLOCKING */
-	bool loads_eagerly;  /* CUDA_MODULE_LOADING */
-	bool shares_pinned;  /* VGPU_SHARE_PINNED */
+	struct device *first_present; /* for calls that name none; others' hosts may have failed */
+	uint64_t timeout_ns;	      /* VGPU_CONNECT_TIMEOUT */
+	bool launches_block;	      /* CUDA_LAUNCH_BLOCKING */
+	bool loads_eagerly;	      /* CUDA_MODULE_LOADING */
+	bool shares_pinned;	      /* VGPU_SHARE_PINNED */
 } machine;
 
 /* Whether this thread may call the driver now. Nothing above may be used unless it may. */
@@ -55,7 +56,7 @@ CUdevice device_from_remote(const struct host *host, CUdevice remote);
 /* Corrects the facts to what holds across a network. */
 void device_adapt_facts(struct device *device);
 
-/* Applies CUDA_VISIBLE_DEVICES. Returns the new count. */
+/* Applies CUDA_VISIBLE_DEVICES, in which a number chooses by .ordinal. Returns the new count. */
 unsigned int devices_filter(struct device *devices, unsigned int count, const char *list);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "address.h"
+#include "api/stand_in.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "context.h"
@@ -48,7 +49,8 @@ static void abandon_in_child(void)
 	forked = true;
 	ready = false;
 	for (unsigned int i = 0; i < machine.host_count; i++)
-		pool.hosts[i].link->ops->abandon(pool.hosts[i].link);
+		if (pool.hosts[i].link)
+			pool.hosts[i].link->ops->abandon(pool.hosts[i].link);
 }
 
 static void *run_farewell(void *unused)
@@ -140,6 +142,8 @@ static void *run_greeting(void *argument)
 		place_devices(host, (struct device_facts *)(reply + 1),
 			      MIN(reply->device_count, (call.reply_size - sizeof(*reply)) /
 							       sizeof(struct device_facts)));
+	} else {
+		connection_give_up(&host->connection);
 	}
 	free(call.reply);
 
@@ -189,21 +193,51 @@ static void start_hosts(void)
 	pthread_mutex_unlock(&greetings.lock);
 }
 
+static struct device *first_present(unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (machine.devices[i].host && machine.devices[i].remote != CU_DEVICE_INVALID)
+			return &machine.devices[i];
+	return NULL;
+}
+
+/* A GPU's number must not depend on which others answer, or a job would land on another's. */
+static void keep_places(const struct device_facts *model)
+{
+	for (unsigned int i = 0; i < pool.gpu_count; i++) {
+		const struct vgpu_pool_gpu *gpu = &pool.gpus[i];
+		struct device *device = &machine.devices[i];
+
+		if (!device->host) {
+			*device = (struct device){ .host = &machine.hosts[gpu->host],
+						   .remote = CU_DEVICE_INVALID };
+			stand_in_describe(&device->facts, model, gpu->uuid,
+					  pool.hosts[gpu->host].name, i);
+		}
+		device->ordinal =
+			i < pool.gpu_count - pool.unnumbered ? (CUdevice)i : CU_DEVICE_INVALID;
+	}
+}
+
 /* In the order in which they were attached. NVML has the same, whatever CUDA_DEVICE_ORDER says. */
 static CUresult number_devices(void)
 {
 	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-	unsigned int count = 0;
+	const struct device *model = first_present(pool.gpu_count);
+	unsigned int count = pool.gpu_count - pool.unnumbered;
 
-	for (unsigned int i = 0; i < pool.gpu_count; i++)
-		if (machine.devices[i].host)
-			machine.devices[count++] = machine.devices[i];
-	if (count && visible) {
-		count = devices_filter(machine.devices, count, visible);
-		if (!count)
+	if (!model)
+		return CUDA_ERROR_NO_DEVICE;
+	keep_places(&model->facts);
+	if (visible) {
+		count = devices_filter(machine.devices, pool.gpu_count, visible);
+		if (!count && !pool.unnumbered)
 			vgpu_log("CUDA_VISIBLE_DEVICES=%s hides every GPU; unset it to use them",
 				 visible);
 	}
+	machine.first_present = first_present(count);
+	if (!machine.first_present)
+		return CUDA_ERROR_NO_DEVICE;
 
 	for (unsigned int i = 0; i < count; i++) {
 		struct device *device = &machine.devices[i];
@@ -215,7 +249,7 @@ static CUresult number_devices(void)
 			return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	machine.device_count = count;
-	return count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+	return CUDA_SUCCESS;
 }
 
 static CUresult start(void)

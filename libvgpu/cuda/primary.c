@@ -3,12 +3,29 @@
 #include "api/remote.h"
 #include "context.h"
 #include "private/private.h"
+#include "stream.h"
 
 CUresult vgpu_driver_primary_context(CUcontext *handle, CUdevice ordinal)
 {
 	struct device *device;
 
 	return device_find(ordinal, &device) ?: give(handle, handle_of(device->primary));
+}
+
+/*
+ * A runtime that is refused its default device takes the next, which is meant for another job. So
+ * on a lost host the context opens, and whatever is done in it fails.
+ */
+static CUresult open_primary(struct context *primary)
+{
+	CUresult result = context_open(primary);
+
+	if (result != CONNECTION_LOST || !primary->device->host->connection.lost)
+		return result;
+	primary->legacy_stream = stream_create_legacy(primary);
+	primary->fault = CONNECTION_LOST;
+	primary->open = primary->legacy_stream;
+	return primary->open ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal)
@@ -21,7 +38,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal)
 
 	pthread_mutex_lock(&device->host->locks.primaries);
 	if (!device->primary->open)
-		result = context_open(device->primary);
+		result = open_primary(device->primary);
 	if (!result) {
 		device->primary->retains++;
 		*handle = handle_of(device->primary);

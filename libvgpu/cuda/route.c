@@ -95,7 +95,8 @@ CUresult route_location(struct route *route, const CUmemLocation *location)
 {
 	struct context *current = current_if_open();
 	struct device *device;
-	CUdevice ordinal = current ? current->device->ordinal : 0;
+	const struct device *usual = current ? current->device : machine.first_present;
+	CUdevice ordinal = usual ? usual->ordinal : 0;
 
 	if (location && location->type == CU_MEM_LOCATION_TYPE_DEVICE)
 		ordinal = location->id;

@@ -43,9 +43,6 @@ unsigned int devices_filter(struct device *devices, unsigned int count, const ch
 {
 	unsigned int chosen = 0;
 
-	for (unsigned int i = 0; i < count; i++)
-		devices[i].ordinal = (CUdevice)i;
-
 	do {
 		const char *word = list + strspn(list, BLANKS);
 		size_t length = strcspn(word, "," BLANKS);

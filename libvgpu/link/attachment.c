@@ -91,6 +91,13 @@ int vgpu_attachment_reopen(struct vgpu_attachment *attachment)
 	return 0;
 }
 
+bool vgpu_is_placeholder(const uint8_t identity[VGPU_IDENTITY_SIZE])
+{
+	static const uint8_t nobody[VGPU_IDENTITY_SIZE];
+
+	return !memcmp(identity, nobody, sizeof(nobody));
+}
+
 void vgpu_attachment_close(struct vgpu_attachment *attachment)
 {
 	vgpu_descriptor_close(attachment->fd);

@@ -32,6 +32,9 @@ unsigned int vgpu_attachments_open(struct vgpu_attachment *list, unsigned int ca
 /* Opens a closed one anew. Returns 0, -ENODEV if its GPU has been detached, or another -errno. */
 int vgpu_attachment_reopen(struct vgpu_attachment *attachment);
 
+/* Whether a node with this identity only keeps the number of a GPU whose host was away. */
+bool vgpu_is_placeholder(const uint8_t identity[VGPU_IDENTITY_SIZE]);
+
 /* Safe to repeat. */
 void vgpu_attachment_close(struct vgpu_attachment *attachment);
 

@@ -403,6 +403,13 @@ static void *dial_run(void *argument)
 
 static void dial_start(struct dial *dial)
 {
+	if (dial->host->is_away) {
+		dial->answer->result = vgpu_fail(
+			dial->error,
+			"%s is a placeholder, since %s could not be attached; \"sudo vgpuctl restore\" tries again, and says why",
+			dial->host->wishes[0].attachment->path, dial->name);
+		return;
+	}
 	dial->threaded = !vgpu_thread_create(&dial->thread, "vgpu-dial", dial_run, dial);
 	if (!dial->threaded)
 		dial->answer->result = vgpu_fail(

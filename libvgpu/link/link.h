@@ -81,4 +81,7 @@ struct vgpu_link {
 	const struct vgpu_link_ops *ops;
 };
 
+/* Stands for the link to a host that was never reached. It has ended, and is never destroyed. */
+extern struct vgpu_link vgpu_no_link;
+
 #endif

@@ -15,6 +15,7 @@ struct merge {
 	int places[VGPU_MAX_HOSTS];			   /* of the roster's hosts in the pool */
 	const struct vgpu_answer *sources[VGPU_MAX_HOSTS]; /* of the pool's hosts */
 	unsigned int excess;
+	const char *uncounted; /* the first host that has failed with an unknown number of GPUs */
 };
 
 /* One host may have been named in two ways. */
@@ -37,8 +38,6 @@ static void add_gpu(struct merge *merge, unsigned int host, const uint8_t *uuid)
 	const struct vgpu_answer *answer = &merge->answers[host];
 	struct vgpu_pool *pool = merge->pool;
 
-	if (is_listed(merge, answer, uuid))
-		return;
 	if (pool->gpu_count == VGPU_MAX_GPUS) {
 		merge->excess++;
 		return;
@@ -53,18 +52,40 @@ static void add_gpu(struct merge *merge, unsigned int host, const uint8_t *uuid)
 	}
 	pool->gpus[pool->gpu_count].host = merge->places[host];
 	memcpy(pool->gpus[pool->gpu_count++].uuid, uuid, VGPU_UUID_SIZE);
+	pool->unnumbered += merge->uncounted != NULL;
+}
+
+static void add_wish(struct merge *merge, unsigned int host, unsigned int entry)
+{
+	const struct vgpu_roster_host *named = &merge->roster->hosts[host];
+	const struct vgpu_answer *answer = &merge->answers[host];
+
+	if (answer->link) {
+		for (unsigned int i = 0; i < answer->grant_count; i++)
+			if (le32toh(answer->grants[i].entry) == entry &&
+			    !is_listed(merge, answer, answer->grants[i].uuid))
+				add_gpu(merge, host, answer->grants[i].uuid);
+	} else if (vgpu_wish_count(named, entry) == VGPU_COUNT_UNKNOWN) {
+		merge->uncounted = merge->uncounted ?: named->endpoint.name;
+	} else if (vgpu_wish_count(named, entry)) {
+		add_gpu(merge, host, named->wishes[entry].selector.uuid);
+	}
 }
 
 static void add_position(struct merge *merge, unsigned int position)
 {
-	for (unsigned int host = 0; host < merge->roster->host_count; host++) {
-		const struct vgpu_wish *wishes = merge->roster->hosts[host].wishes;
-		const struct vgpu_answer *answer = &merge->answers[host];
+	for (unsigned int host = 0; host < merge->roster->host_count; host++)
+		for (unsigned int entry = 0; entry < merge->roster->hosts[host].count; entry++)
+			if (merge->roster->hosts[host].wishes[entry].position == position)
+				add_wish(merge, host, entry);
+}
 
-		for (unsigned int i = 0; answer->link && i < answer->grant_count; i++)
-			if (wishes[le32toh(answer->grants[i].entry)].position == position)
-				add_gpu(merge, host, answer->grants[i].uuid);
-	}
+static bool has_links(const struct vgpu_pool *pool)
+{
+	for (unsigned int i = 0; i < pool->host_count; i++)
+		if (pool->hosts[i].link)
+			return true;
+	return false;
 }
 
 static void merge_answers(struct vgpu_pool *pool, const struct vgpu_roster *roster,
@@ -86,6 +107,10 @@ static void merge_answers(struct vgpu_pool *pool, const struct vgpu_roster *rost
 	if (merge.excess)
 		vgpu_log("a process can use at most %d GPUs, so %u are left out; name fewer",
 			 VGPU_MAX_GPUS, merge.excess);
+	if (pool->unnumbered && has_links(pool))
+		vgpu_log(
+			"the GPUs listed after those of %s have no numbers, since only it knows how many it has; list its GPUs by ordinal, or choose the others by UUID in CUDA_VISIBLE_DEVICES",
+			merge.uncounted);
 }
 
 static int connect_all(struct vgpu_pool *pool, struct vgpu_error *error)
@@ -123,8 +148,9 @@ int vgpu_pool_connect(struct vgpu_pool *pool)
 
 	pool->host_count = 0;
 	pool->gpu_count = 0;
+	pool->unnumbered = 0;
 	vgpu_descriptors_aim_high();
 	if (connect_all(pool, &error))
 		vgpu_log("%s", error.text);
-	return pool->gpu_count ? 0 : -1;
+	return has_links(pool) ? 0 : -1;
 }

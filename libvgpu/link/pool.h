@@ -9,27 +9,29 @@
 #define VGPU_MAX_GPUS 256
 
 struct vgpu_pool_host {
-	struct vgpu_link *link;
-	char name[280]; /* HOST:PORT, for messages */
+	struct vgpu_link *link; /* NULL if it has failed */
+	char name[280];		/* HOST:PORT, for messages */
 };
 
 struct vgpu_pool_gpu {
 	unsigned int host;
-	uint8_t uuid[16];
+	uint8_t uuid[16]; /* zeros if its host has failed, and it was named by ordinal */
 };
 
 struct vgpu_pool {
 	uint64_t timeout_ns; /* VGPU_CONNECT_TIMEOUT */
 	unsigned int host_count;
 	unsigned int gpu_count;
+	/* The last GPUs have no number if they follow a failed host, and nobody knows its count. */
+	unsigned int unnumbered;
 	struct vgpu_pool_host hosts[VGPU_MAX_HOSTS];
 	struct vgpu_pool_gpu gpus[VGPU_MAX_GPUS]; /* in the user's order, each once */
 };
 
 /*
  * Connects to the hosts of the GPUs in VGPU_DEVICES or, without it, of the /dev/vgpuN nodes.
- * Takes a bounded time. Each host that fails is left out, with a logged line that gives the cause
- * and the cure; so is an empty list explained. Returns -1 if no GPU remains.
+ * Takes a bounded time. A host that fails gets a logged line with the cause and the cure, and its
+ * GPUs keep their places; so is an empty list explained. Returns -1 if no host has answered.
  */
 int vgpu_pool_connect(struct vgpu_pool *pool);
 

@@ -31,9 +31,11 @@ static int add_wish(struct vgpu_roster *roster, const struct vgpu_target *target
 {
 	struct vgpu_roster_host *end = roster->hosts + roster->host_count;
 	struct vgpu_roster_host *host = roster->hosts;
+	bool is_away = attachment && vgpu_is_placeholder(attachment->identity);
 
-	while (host < end && (host->endpoint.port != target->endpoint.port ||
-			      strcasecmp(host->endpoint.host, target->endpoint.host)))
+	while (host < end &&
+	       (host->is_away != is_away || host->endpoint.port != target->endpoint.port ||
+		strcasecmp(host->endpoint.host, target->endpoint.host)))
 		host++;
 	if (host == end) {
 		if (roster->host_count == VGPU_MAX_HOSTS)
@@ -42,6 +44,7 @@ static int add_wish(struct vgpu_roster *roster, const struct vgpu_target *target
 		roster->host_count++;
 		host->endpoint = target->endpoint;
 		host->link = link;
+		host->is_away = is_away;
 	}
 	if (host->count == VGPU_MAX_HOST_GPUS)
 		return vgpu_fail(error, "%s is named over %d times; name fewer GPUs, or \"all\"",
@@ -83,6 +86,8 @@ static int add_nodes(struct vgpu_roster *roster, struct vgpu_error *error)
 		vgpu_address_to_endpoint(&attachment->address, &target.endpoint);
 		vgpu_endpoint_set(&named, attachment->host, target.endpoint.port);
 		memcpy(target.endpoint.name, named.name, sizeof(named.name));
+		if (vgpu_is_placeholder(attachment->identity))
+			target.endpoint = named;
 		memcpy(target.selector.uuid, attachment->uuid, VGPU_UUID_SIZE);
 		if (add_wish(roster, &target, attachment->link, attachment, error))
 			return -1;
@@ -100,7 +105,7 @@ static int fill(struct vgpu_roster *roster, const char *targets, const char *key
 	if (add_targets(roster, targets, link, error))
 		return -1;
 	roster->key_path = key_path;
-	return vgpu_key_load(key_path, &roster->key, error);
+	return key_path ? vgpu_key_load(key_path, &roster->key, error) : 0;
 }
 
 struct vgpu_roster *vgpu_roster_create(const char *targets, const char *key_path,
@@ -125,6 +130,23 @@ void vgpu_roster_destroy(struct vgpu_roster *roster)
 		vgpu_attachment_close(&roster->attachments[i]);
 	explicit_bzero(&roster->key, sizeof(roster->key));
 	free(roster);
+}
+
+int vgpu_wish_count(const struct vgpu_roster_host *host, unsigned int entry)
+{
+	const struct vgpu_selector *wanted = &host->wishes[entry].selector;
+	int count = wanted->kind == VGPU_SELECT_ALL ? VGPU_COUNT_UNKNOWN : 1;
+
+	for (unsigned int i = 0; i < entry; i++) {
+		const struct vgpu_selector *earlier = &host->wishes[i].selector;
+
+		if (earlier->kind == VGPU_SELECT_ALL || !memcmp(earlier, wanted, sizeof(*wanted)))
+			return 0;
+		/* An ordinal and a UUID may mean one GPU. */
+		if (earlier->kind != wanted->kind)
+			count = VGPU_COUNT_UNKNOWN;
+	}
+	return count;
 }
 
 int vgpu_roster_link(const char *text, enum vgpu_link_kind *link, struct vgpu_error *error)

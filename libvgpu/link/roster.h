@@ -17,6 +17,7 @@ struct vgpu_wish {
 struct vgpu_roster_host {
 	struct vgpu_endpoint endpoint;
 	enum vgpu_link_kind link;
+	bool is_away; /* its nodes are placeholders */
 	unsigned int count;
 	struct vgpu_wish wishes[VGPU_MAX_HOST_GPUS];
 };
@@ -34,12 +35,17 @@ struct vgpu_roster {
 
 /*
  * From @targets, a list of HOST[:PORT]:GPU, with the key in @key_path, which must outlive the
- * roster. If @targets is NULL, from the /dev/vgpuN nodes, which have their own keys and links.
- * Returns a roster with at least one host, or NULL.
+ * roster, or with none if that is NULL. If @targets is NULL, from the /dev/vgpuN nodes, which
+ * have their own keys and links. Returns a roster with at least one host, or NULL.
  */
 struct vgpu_roster *vgpu_roster_create(const char *targets, const char *key_path,
 				       enum vgpu_link_kind link, struct vgpu_error *error);
 void vgpu_roster_destroy(struct vgpu_roster *roster);
+
+#define VGPU_COUNT_UNKNOWN (-1)
+
+/* How many GPUs a wish adds to @host's earlier ones, as far as is known without the host. */
+int vgpu_wish_count(const struct vgpu_roster_host *host, unsigned int entry);
 
 /* The link that @text, an option or VGPU_LINK, asks for where no module takes part. */
 int vgpu_roster_link(const char *text, enum vgpu_link_kind *link, struct vgpu_error *error);

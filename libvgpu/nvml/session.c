@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "api/stand_in.h"
 #include "base/log.h"
 #include "host.h"
 #include "link/target.h"
@@ -74,8 +75,6 @@ static void place_device(unsigned int host, const struct device_facts *facts)
 			continue;
 		*device = (struct nvmlDevice_st){ .index = i, .facts = *facts };
 		device->facts.name[sizeof(facts->name) - 1] = '\0';
-		/* As libcuda.so.1 does, because like hosts have their GPUs in like slots. */
-		ATTRIBUTE(device, PCI_DOMAIN_ID) ^= (int32_t)host << 8;
 	}
 }
 
@@ -93,22 +92,39 @@ static void describe_host(unsigned int index)
 		vgpu_log(
 			"the driver on %s does not start (CUDA error %u); check its GPUs with nvidia-smi",
 			host->name, result);
+	if (result)
+		host_close(host);
 }
 
-/* In the pool's order and without those whose driver fails, as libcuda.so.1 numbers them. */
+static bool is_present(const struct nvmlDevice_st *device)
+{
+	return device->index != VGPU_MAX_GPUS;
+}
+
+/* As libcuda.so.1 numbers and describes them. There are none unless one has answered. */
 static void find_devices(void)
 {
+	const unsigned int count = pool.gpu_count - pool.unnumbered;
+	const struct nvmlDevice_st *model = devices;
+
 	for (unsigned int i = 0; i < pool.gpu_count; i++)
 		devices[i].index = VGPU_MAX_GPUS;
 	for (unsigned int i = 0; i < pool.host_count; i++)
 		describe_host(i);
+	while (model < devices + count && !is_present(model))
+		model++;
 
-	device_count = 0;
-	for (unsigned int i = 0; i < pool.gpu_count; i++) {
-		if (devices[i].index == VGPU_MAX_GPUS)
-			continue;
-		devices[i].index = device_count;
-		devices[device_count++] = devices[i];
+	device_count = model < devices + count ? count : 0;
+	for (unsigned int i = 0; i < device_count; i++) {
+		const struct vgpu_pool_gpu *gpu = &pool.gpus[i];
+		struct nvmlDevice_st *device = &devices[i];
+
+		if (!is_present(device))
+			stand_in_describe(&device->facts, &model->facts, gpu->uuid,
+					  hosts[gpu->host].name, i);
+		device->index = i;
+		/* Like hosts have their GPUs in like slots. */
+		ATTRIBUTE(device, PCI_DOMAIN_ID) ^= (int32_t)gpu->host << 8;
 	}
 }
 
@@ -192,7 +208,7 @@ unsigned int session_device_count(void)
 	return device_count;
 }
 
-/* By UUID, because a child's pool lacks the hosts that have failed since its parent dialled. */
+/* By UUID, because a host may serve other GPUs to a child than it did to the parent. */
 static nvmlReturn_t ask(const struct monitor_request *request, struct monitor_reply *reply)
 {
 	if (!dialled)

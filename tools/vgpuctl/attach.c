@@ -78,6 +78,35 @@ static int choose_link(struct attach *attach, const struct vgpu_roster_host *hos
 	return 0;
 }
 
+static bool has_node(const struct attach *attach, const char *uuid)
+{
+	for (size_t i = 0; i < json_array_size(attach->nodes); i++) {
+		const json_t *node = json_array_get(attach->nodes, i);
+
+		if (!strcmp(field_text(node, "uuid"), uuid) &&
+		    !strcasecmp(field_text(node, "host"), attach->settings.endpoint->name))
+			return true;
+	}
+	return false;
+}
+
+static int choose_number(struct attach *attach)
+{
+	struct places *places = &attach->places;
+
+	attach->settings.least_index = 0;
+	if (places->taken < places->count) {
+		attach->settings.least_index = places->numbers[places->taken++];
+		return module_detach(&attach->module, attach->settings.least_index, &attach->error);
+	}
+	if (!attach->uncounted)
+		return 0;
+	return vgpu_fail(
+		&attach->error,
+		"the GPUs of %s wait for their numbers, since only %s knows how many it has; list that host's GPUs by ordinal",
+		attach->settings.endpoint->name, attach->uncounted);
+}
+
 static int attach_gpu(struct attach *attach, json_t *gpu)
 {
 	struct node_settings *settings = &attach->settings;
@@ -92,9 +121,13 @@ static int attach_gpu(struct attach *attach, json_t *gpu)
 			"%s described a GPU that cannot be attached; a machine takes at most %d",
 			settings->endpoint->name, VGPU_MAX_DEVICES);
 
+	if (has_node(attach, uuid))
+		return 0;
+	if (choose_number(attach))
+		return -1;
 	index = module_attach(&attach->module, settings, &attach->error);
 	if (index < 0)
-		return index == -EEXIST && attach->only_missing ? 0 : -1;
+		return index == -EEXIST && attach->nodes ? 0 : -1;
 	attach->made[attach->count++] = index;
 	attach->unencrypted |= settings->link != VGPU_LINK_TLS;
 	return 0;
@@ -118,6 +151,8 @@ int attach_host(struct attach *attach, const struct vgpu_roster_host *host,
 	result = choose_link(attach, host, report);
 	for (size_t i = 0; !result && i < json_array_size(gpus); i++)
 		result = attach_gpu(attach, json_array_get(gpus, i));
+	while (!result && attach->places.taken < attach->places.count)
+		result = choose_number(attach);
 	json_decref(report);
 	return result;
 }

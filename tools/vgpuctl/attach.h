@@ -4,12 +4,17 @@
 #define VGPUCTL_ATTACH_H
 
 #include "link/dial.h"
-#include "tools/vgpuctl/module.h"
+#include "tools/vgpuctl/place.h"
 
 struct attach {
 	struct module module;
 	struct node_settings settings; /* the caller sets the key, the mode and the group */
-	bool only_missing;	       /* a GPU that has a node already is no failure */
+
+	/* Only to restore, where a GPU that has a node already is no failure. */
+	json_t *nodes;	       /* the module's list, from before this host */
+	struct places places;  /* which this host's GPUs take first */
+	const char *uncounted; /* a failed host with an unknown number of GPUs: no more are given */
+
 	struct vgpu_error error;
 	bool unencrypted;
 	unsigned int count;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "link/attachment.h"
 #include "link/socket.h"
 #include "link/text.h"
 #include "tools/vgpuctl/module.h"
@@ -21,6 +22,7 @@ struct exchange {
 
 static const struct nla_policy policy[VGPU_ATTR_MAX + 1] = {
 	[VGPU_ATTR_INDEX] = { .type = NLA_U32 },
+	[VGPU_ATTR_IDENTITY] = { .minlen = VGPU_IDENTITY_SIZE },
 	[VGPU_ATTR_UUID] = { .minlen = VGPU_UUID_SIZE },
 	[VGPU_ATTR_HOST] = { .type = NLA_STRING },
 	[VGPU_ATTR_LINK] = { .type = NLA_U32 },
@@ -85,6 +87,7 @@ static json_t *number_json(const struct nlattr *attribute)
 static json_t *device_json(struct nlattr **attributes)
 {
 	const struct nlattr *name = attributes[VGPU_ATTR_GPU_NAME];
+	const struct nlattr *identity = attributes[VGPU_ATTR_IDENTITY];
 	const struct nlattr *mode = attributes[VGPU_ATTR_MODE];
 	uint32_t index = nla_get_u32(attributes[VGPU_ATTR_INDEX]);
 	struct sockaddr_storage address = { 0 };
@@ -97,13 +100,14 @@ static json_t *device_json(struct nlattr **attributes)
 	vgpu_uuid_format(nla_data(attributes[VGPU_ATTR_UUID]), uuid);
 
 	return json_pack(
-		"{si so so? ss so? ss so? ss so? so? so}", "index", index, "node",
+		"{si so so? ss so? ss so? ss so? so? so sb}", "index", index, "node",
 		json_sprintf("/dev/vgpu%u", index), "host", json_string(named.name), "address",
 		numeric.name, "ordinal", number_json(attributes[VGPU_ATTR_ORDINAL]), "uuid", uuid,
 		"name", name ? json_string(nla_get_string(name)) : NULL, "link",
 		vgpu_link_name(nla_get_u32(attributes[VGPU_ATTR_LINK])), "mode",
 		mode ? json_sprintf("%04o", nla_get_u32(mode)) : NULL, "gid",
-		number_json(attributes[VGPU_ATTR_GID]), "counters", counters_json(attributes));
+		number_json(attributes[VGPU_ATTR_GID]), "counters", counters_json(attributes),
+		"placeholder", identity && vgpu_is_placeholder(nla_data(identity)));
 }
 
 static int on_reply(struct nl_msg *message, void *argument)
@@ -197,6 +201,7 @@ static bool put_settings(struct nl_msg *request, const struct node_settings *set
 	       !nla_put_u32(request, VGPU_ATTR_LINK, settings->link) &&
 	       !nla_put_string(request, VGPU_ATTR_GPU_NAME, settings->gpu_name) &&
 	       !nla_put_u32(request, VGPU_ATTR_ORDINAL, settings->ordinal) &&
+	       !nla_put_u32(request, VGPU_ATTR_INDEX, settings->least_index) &&
 	       !nla_put_u32(request, VGPU_ATTR_MODE, settings->mode) &&
 	       !nla_put_u32(request, VGPU_ATTR_GID, settings->group);
 }

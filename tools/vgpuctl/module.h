@@ -27,6 +27,7 @@ struct node_settings {
 	const char *gpu_name;
 	int ordinal;
 	uint32_t mode, group;
+	uint32_t least_index;
 };
 
 int module_open(struct module *module, struct vgpu_error *error);

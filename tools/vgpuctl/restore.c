@@ -117,27 +117,62 @@ static void *ask_hosts(void *argument)
 	return NULL;
 }
 
-/* Returns whether every GPU of @section now has a node. */
+static void list_nodes(struct attach *attach)
+{
+	json_decref(attach->nodes);
+	attach->nodes = module_list(&attach->module, &attach->error);
+	if (!attach->nodes)
+		tool_die(EXIT_FAILURE, "%s", attach->error.text);
+}
+
+/* No later node's number may depend on whether @host has answered. */
+static void keep_places(struct attach *attach, const struct vgpu_roster_host *host)
+{
+	static struct vgpu_endpoint uncounted;
+
+	list_nodes(attach);
+	if (attach->uncounted)
+		return;
+	if (!places_are_countable(attach->nodes, host)) {
+		uncounted = host->endpoint;
+		attach->uncounted = uncounted.name;
+	} else if (places_keep(&attach->module, attach->nodes, host, &attach->settings,
+			       &attach->error)) {
+		tool_die(EXIT_FAILURE, "%s", attach->error.text);
+	}
+}
+
+/* Returns whether every GPU of @section now has its node. */
 static bool attach_section(struct attach *attach, const struct plan *plan, struct section *section)
 {
 	struct vgpu_roster *roster = section->roster;
-	bool whole = true;
+	bool whole = section->answers;
 
-	if (!section->answers) {
+	if (!whole)
 		vgpu_log_at(LOG_ERR, "%s:%u: %s", plan->path, section->line, section->error.text);
-		return false;
-	}
+	/* Without its key, a section still needs its numbers. */
+	roster = roster ?: vgpu_roster_create(section->gpus, NULL, section->link, &attach->error);
+	if (!roster)
+		exit(EXIT_FAILURE);
+
 	attach->settings.key = &roster->key;
 	attach->settings.group = section->group;
 	attach->settings.mode = section->mode ?: attach_default_mode(section->has_group);
 	for (unsigned int i = 0; i < roster->host_count; i++) {
-		if (attach_host(attach, &roster->hosts[i], &section->answers[i])) {
+		list_nodes(attach);
+		places_find(&attach->places, attach->nodes, &roster->hosts[i]);
+		if (section->answers &&
+		    !attach_host(attach, &roster->hosts[i], &section->answers[i]))
+			continue;
+		if (section->answers)
 			vgpu_log_at(LOG_ERR, "%s:%u: %s", plan->path, section->line,
 				    attach->error.text);
-			whole = false;
-		}
+		keep_places(attach, &roster->hosts[i]);
+		whole = false;
 	}
-	vgpu_answers_free(section->answers, roster->host_count);
+	if (section->answers)
+		vgpu_answers_free(section->answers, roster->host_count);
+	vgpu_roster_destroy(roster);
 	return whole;
 }
 
@@ -153,17 +188,14 @@ static bool carry_out(struct attach *attach, struct plan *plan)
 	for (struct section *section = plan->sections; section < end; section++) {
 		pthread_join(section->thread, NULL);
 		whole &= attach_section(attach, plan, section);
-		if (section->roster)
-			vgpu_roster_destroy(section->roster);
 	}
 	return whole;
 }
 
 int command_restore(const struct options *options)
 {
-	struct attach attach = { .only_missing = true };
+	struct attach attach = { 0 };
 	static struct plan plan;
-	json_t *devices = NULL;
 	bool whole = true;
 
 	read_plan(&plan, options->config);
@@ -171,12 +203,10 @@ int command_restore(const struct options *options)
 		if (module_open(&attach.module, &attach.error))
 			tool_die(EXIT_FAILURE, "%s", attach.error.text);
 		whole = carry_out(&attach, &plan);
-		devices = module_list(&attach.module, &attach.error);
-		if (!devices)
-			tool_die(EXIT_FAILURE, "%s", attach.error.text);
+		list_nodes(&attach);
 		module_close(&attach.module);
 	}
-	attach_print(&attach, devices, options->json);
-	json_decref(devices);
+	attach_print(&attach, attach.nodes, options->json);
+	json_decref(attach.nodes);
 	return whole ? EXIT_SUCCESS : EXIT_FAILURE;
 }
