@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from control import Client, client_environment
+from control import Client, client_environment, receive, request, visit
 from faults import Tunnel, Work, freeze, is_running, seconds_until_it_ends, watchers_of
 from harness import output, run, wait_for
 from test_faults import NOT_READY, PAST_GRACE, SPIN, clients, grace, the_worker
+from test_keys import host  # noqa: F401
 
 DEATHS = {
     "kill": "os.kill(os.getpid(), 9)",
@@ -187,3 +188,16 @@ except ChildProcessError:
 """
     result = run(sys.executable, "-c", script, env=client_environment(daemon.gpu(), daemon.key))
     assert json.loads(output(result)) == []
+
+
+def test_the_next_process_waits_for_a_dead_ones_place(host):  # noqa: F811
+    host.reload(alice="clients = 1")
+    with host.client(host.alice) as first:
+        watcher = the_watcher(first)
+        freeze(watcher)
+        first.process.communicate("os._exit(0)\n")
+        connection, greeting = visit(host.daemon.port)
+        with connection:
+            connection.sendall(request(host.alice, greeting))
+            os.kill(watcher, signal.SIGCONT)
+            assert receive(connection, 8) == bytes(8)

@@ -9,6 +9,8 @@
 #include "tools/vgpud/lobby.h"
 
 #define VISIT_SECONDS 30
+/* A dead client's place is free a moment after its parent has started the next. */
+#define QUEUE_SECONDS 1
 /* Few enough that a flood cannot push a visitor out before it has been listened to. */
 #define ACCEPTS_PER_TURN 16
 #define LOG_BURST 20
@@ -110,8 +112,11 @@ int lobby_watch(const struct lobby *lobby, struct pollfd *watches)
 	uint64_t now = vgpu_now_ns();
 
 	for (unsigned int i = 0; i < lobby->count; i++) {
-		watches[i] = (struct pollfd){ .fd = lobby->visitors[i].fd, .events = POLLIN };
-		first = MIN(first, lobby->visitors[i].deadline);
+		const struct visitor *visitor = &lobby->visitors[i];
+
+		watches[i] = (struct pollfd){ .fd = visitor->is_queued ? -1 : visitor->fd,
+					      .events = POLLIN };
+		first = MIN(first, visitor->deadline);
 	}
 	if (!lobby->count)
 		return -1;
@@ -178,12 +183,24 @@ static void judge(struct lobby *lobby, const struct visitor *visitor, struct tic
 	say(visitor->fd, &verdict, sizeof(verdict));
 }
 
+static bool must_queue(struct visitor *visitor, const struct tenant *tenant, uint64_t now)
+{
+	if (le16toh(visitor->request.purpose) != VGPU_PURPOSE_WORK ||
+	    tenant->clients < tenant->max_clients)
+		return false;
+	if (!visitor->is_queued)
+		visitor->deadline = now + QUEUE_SECONDS * NSEC_PER_SEC;
+	visitor->is_queued = true;
+	return now < visitor->deadline;
+}
+
 /* Returns whether the visit goes on. */
-static bool listen_to(struct lobby *lobby, struct visitor *visitor)
+static bool listen_to(struct lobby *lobby, struct visitor *visitor, uint64_t now)
 {
 	struct ticket ticket = { 0 };
 	enum vgpu_verdict_code code;
 	size_t missing;
+	bool queues;
 
 	while ((missing = tenants_check(&lobby->clients->tenants, &visitor->greeting,
 					&visitor->request, visitor->received, &code, &ticket))) {
@@ -194,9 +211,11 @@ static bool listen_to(struct lobby *lobby, struct visitor *visitor)
 			return received < 0 && errno == EAGAIN;
 		visitor->received += received;
 	}
-	judge(lobby, visitor, &ticket, code);
+	queues = code == VGPU_ACCEPTED && must_queue(visitor, ticket.tenant, now);
+	if (!queues)
+		judge(lobby, visitor, &ticket, code);
 	explicit_bzero(ticket.psk, sizeof(ticket.psk));
-	return false;
+	return queues;
 }
 
 void lobby_serve(struct lobby *lobby, const struct pollfd *watches)
@@ -207,7 +226,9 @@ void lobby_serve(struct lobby *lobby, const struct pollfd *watches)
 	for (unsigned int i = lobby->count; i--;) {
 		struct visitor *visitor = &lobby->visitors[i];
 
-		if ((watches[i].revents && !listen_to(lobby, visitor)) || visitor->deadline <= now)
+		if (((watches[i].revents || visitor->is_queued) &&
+		     !listen_to(lobby, visitor, now)) ||
+		    visitor->deadline <= now)
 			dismiss(lobby, visitor);
 	}
 }

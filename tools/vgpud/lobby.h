@@ -13,6 +13,7 @@
 struct visitor {
 	int fd;
 	uint64_t deadline;
+	bool is_queued; /* until a client of its key has ended */
 	struct sockaddr_storage address;
 	uint64_t source;	 /* an IPv4 address, or an IPv6 network */
 	unsigned int neighbours; /* visitors from the same source */
