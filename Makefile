@@ -29,6 +29,7 @@ include scripts/sanitize.mk
 include libvgpu/base/build.mk
 include libvgpu/link/build.mk
 include libvgpu/api/build.mk
+include libvgpu/twin/build.mk
 include libvgpu/cuda/build.mk
 include libvgpu/nvml/build.mk
 include libvgpu/cpu/build.mk

@@ -17,7 +17,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 INVALID_VALUE, INVALID_IMAGE, INVALID_PTX, INVALID_HANDLE, NOT_SUPPORTED = 1, 200, 218, 400, 801
 HELLO, CONTEXT_OPEN, LOAD, LAUNCH, UPLOAD, DOWNLOAD, SHARE, TENSOR_MAP = 1, 2, 4, 5, 6, 7, 8, 19
 MEMCPY_ASYNC, MEMCPY_3D_ASYNC, ON_HOST = 210, 211, 1
-CHANGES, OUTPUT = 17, 39
+CALL_AHEAD, CHANGES, OUTPUT = 8, 17, 39
 CONTEXT, MODULE, LEGACY_STREAM = 1 << 26, 4 << 26, 1
 PTX = ".version 8.0\n.target sm_75\n.address_size 64\n"
 FATBIN = (BUILD / "obj/tests/apps/conformance/kernels-size.fatbin").read_bytes()
@@ -85,8 +85,8 @@ SAID = {
     "call shorter than its header": (calls(call(0, size=15)), "impossible size"),
     "call shorter than its request": (calls(call(LAUNCH, bytes(40))), "too short"),
     "calls out of order": (Frame(CALLS, offset=8, payload=call(0)).pack(), "out of order"),
-    "most changes": (Frame(CHANGES, payload=bytes(1024 * 80)).pack(), 0),
-    "more changes": (Frame(CHANGES, payload=bytes(1025 * 80)).pack(), "impossible length"),
+    "most changes": (Frame(CHANGES, payload=bytes(1024 * 88)).pack(), 0),
+    "more changes": (Frame(CHANGES, payload=bytes(1025 * 88)).pack(), "impossible length"),
     "longer inline copy": (copy(DOWNLOAD, 64 * KIB + 1, 1, 1), INVALID_VALUE),
     "inline copy without its bytes": (copy(UPLOAD, 64 * KIB, 1, 1), "too short"),
     "copy whose size wraps": (copy(UPLOAD, 1 << 32, 1 << 31, 2), INVALID_VALUE),
@@ -106,7 +106,12 @@ SAID = {
     "cut cubin": (load(CUBIN[:-8]), INVALID_IMAGE),
     "wrapper with pointers": (load(struct.pack("<IIQQ", 0x466243B1, 1, 8, 0)), INVALID_IMAGE),
     "share that fills the slice": (share(PINNED_SLICE + GIB - MIB, MIB, 0), 0),
-    "share past the slice": (share(PINNED_SLICE + GIB - MIB, MIB + 1, 0), INVALID_VALUE),
+    "pageable share past the slice": (share(PINNED_SLICE + GIB - MIB, MIB + 1, 3), INVALID_VALUE),
+    "share past all addresses": (share(1 << 47, MIB, 0), INVALID_VALUE),
+    "shares that overlap": (TWIN + share(PINNED_SLICE + 63, 8, 3), INVALID_VALUE),
+    "shares of two kinds in a page": (TWIN + share(PINNED_SLICE + 64, 8, 0), INVALID_VALUE),
+    "longer call ahead": (Frame(CALL_AHEAD, id=1, payload=bytes(72)).pack(), "impossible size"),
+    "launch ahead": (Frame(CALL_AHEAD, id=1, payload=call(LAUNCH)).pack(), "may not overtake"),
     "share of unmanaged memory": (share(PINNED_SLICE, 8, 2), INVALID_VALUE),
     "share of no library's variable": (share(PINNED_SLICE, 8, 2, context=0), INVALID_VALUE),
     "copy within a twin": (TWIN + unified_copy(PINNED_SLICE, PINNED_SLICE + 56), 0),

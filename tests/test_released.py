@@ -7,7 +7,6 @@ import pytest
 
 from harness import ROOT, TOOLKIT, output, run
 
-TABLE = "libvgpu/api/calls.table"
 SECTIONS = re.findall(r"^\[(.+)]$([^[]+)", (ROOT / "tests/released.txt").read_text(), re.M)
 RELEASED = {path: re.findall(r"((?:struct )?\S+)=(\S+)", text) for path, text in SECTIONS}
 
@@ -24,7 +23,7 @@ def expressions(numbers):
             yield f"{name} == {value}"
 
 
-@pytest.mark.parametrize("header", [path for path in RELEASED if path != TABLE])
+@pytest.mark.parametrize("header", RELEASED)
 def test_a_header_keeps_its_numbers_and_layouts(header, tmp_path):
     checks = [f'_Static_assert({each}, "{each}");' for each in expressions(RELEASED[header])]
     assert checks
@@ -32,8 +31,3 @@ def test_a_header_keeps_its_numbers_and_layouts(header, tmp_path):
     source.write_text("\n".join(["#include <stddef.h>", f'#include "{header}"', *checks]))
     includes = [f"-I{folder}" for folder in (ROOT, ROOT / "libvgpu", TOOLKIT / "include")]
     output(run("cc", "-fsyntax-only", "-D_GNU_SOURCE", *includes, source))
-
-
-def test_a_call_keeps_its_number():
-    numbered = re.findall(r"^(cu\w+) +\w+ +(\d+)\b", (ROOT / TABLE).read_text(), re.M)
-    assert dict(numbered) == dict(RELEASED[TABLE])

@@ -8,6 +8,7 @@
 /* Calls that the worker has not acknowledged never take more than this. */
 #define CALL_RING_SIZE (4 * MIB)
 #define CALL_MAX_SIZE (128 * KIB)
+#define CALL_AHEAD_MAX_SIZE 64
 #define CALL_ALIGNMENT 8
 #define REPLY_MAX_SIZE (256 * MIB)
 
@@ -27,10 +28,11 @@ enum frame_type {
 	FRAME_RETURNED = 3, /* callback .id has run */
 	FRAME_STALLED = 4,  /* the client waits for the worker to catch up: a round trip */
 	FRAME_LEAVING = 5,  /* when the connection ends, it will not be back */
+	FRAME_CALL_AHEAD = 8, /* one waited call, with id .id, that overtakes the call stream */
 
 	/* Either way */
 	FRAME_DATA = 16,     /* bytes of transfer .id, from .offset; see DATA_WANTS_RECEIPT */
-	FRAME_CHANGES = 17,  /* struct line[] of shared memory .id */
+	FRAME_CHANGES = 17,  /* struct line[] of shared memory; see CHANGES_CLASHED */
 	FRAME_RECEIVED = 18, /* a receipt: the sender has .offset bytes of a durable link */
 
 	/* From the worker. In the first three and PASSED, .offset acknowledges the call stream. */
@@ -47,6 +49,7 @@ enum frame_type {
 	FRAME_MAIL = 41,      /* all bytes of queued download .id, or none; it is done with that */
 	FRAME_COMPLETE = 42,  /* the query of .id is over; ask again unless .result is 0 */
 	FRAME_PASSED = 43,    /* stream .id passed the milestone whose 32-bit count follows */
+	FRAME_IDLE = 46, /* all work before mark .id is over, and its changes are sent */
 	FRAME_PEER_LOST = 48, /* its link .id to another worker has ended */
 };
 
@@ -55,6 +58,9 @@ enum frame_type {
 #define DATA_WANTS_RECEIPT 1
 /* The worker gives one after this much at the latest. */
 #define WORKER_RECEIPT_STEP (2 * MIB)
+
+/* The .result of CHANGES from a worker that has seen both ends change the same byte. */
+#define CHANGES_CLASHED 1
 
 /* The .result of FRAME_PASSED. */
 enum pace {
@@ -72,7 +78,7 @@ struct frame {
 };
 
 #define CALL_WAITED 1	/* the caller waits for a reply */
-#define CALL_COLLECTS 2 /* if it succeeds, the changes to shared memory precede its reply */
+#define CALL_COLLECTS 2 /* unless it gives "not ready", changes to shared memory precede its reply */
 
 /* Starts each call, whose id is its offset in the call stream. */
 struct call_header {

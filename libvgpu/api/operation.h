@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Calls that both ends marshal by hand, because no single driver call matches them. They share
- * their numbers with calls.table, which starts at 100. A released number or layout never changes.
+ * their numbers with calls.table, which starts at 100.
  */
 #ifndef VGPU_API_OPERATION_H
 #define VGPU_API_OPERATION_H
@@ -31,6 +31,8 @@ enum operation {
 	OP_POINTER_ATTRIBUTE = 20,
 	OP_QUERY = 21,
 	OP_MILESTONE = 22,
+	OP_MARK = 27,
+	OP_GRAPH_COPIES = 28,
 	OP_PEER_LISTEN = 30,
 	OP_PEER_CONNECT = 31,
 	OP_PEER_COPY = 32,
@@ -108,20 +110,44 @@ struct free_request {
 };
 
 enum twin_place {
-	TWIN_AT_ADDRESS = 0, /* new pinned memory, in the pinned slice */
-	TWIN_ANYWHERE = 1,   /* new pinned memory */
-	TWIN_EXISTING = 2,   /* managed memory */
-	TWIN_PAGEABLE = 3,   /* in the pinned slice too; others may use its pages */
+	TWIN_AT_ADDRESS = 0, /* new pinned memory */
+	TWIN_ANYWHERE = 1,   /* the same, where the worker likes */
+	TWIN_MANAGED = 2,    /* the driver's own, whose contents the client gets */
+	TWIN_PAGEABLE = 3,   /* in the pinned slice */
 	TWIN_JOINT = 4,	     /* no twin, but the client's own pages, through the link */
+	TWIN_VARIABLE = 5,   /* the driver's own, whose contents the client replaces */
+	TWIN_MOVABLE = 6,    /* managed memory at that address if it can be, and else pinned */
 };
 
-/* The reply is the twin's address. OP_UNSHARE takes the id alone. */
+/* The addresses on each side of a movable twin, which must be no other twin's. */
+#define MOVABLE_MARGIN (128 * MIB)
+
 struct share_request {
-	uint64_t id;
+	uint32_t id;
+	uint32_t skew;
 	uint64_t address;
 	uint64_t size;
 	uint32_t place;
 	uint32_t reserved;
+};
+
+struct share_reply {
+	uint64_t address; /* in the worker */
+	uint64_t on_device;
+	uint32_t place;
+	uint32_t reserved;
+};
+
+struct unshare_request {
+	uint32_t id;
+	uint32_t reserved;
+	uint64_t address;
+};
+
+/* The reply to OP_GRAPH_COPIES, whose request is a graph, has one for each copy within that. */
+struct graph_copy {
+	CUgraphNode node; /* of the graph itself */
+	CUDA_MEMCPY3D copy;
 };
 
 /* The reply is the value, in 64 bits. */
@@ -242,7 +268,7 @@ struct milestone_request {
 
 struct callback_request {
 	uint64_t stream;
-	uint64_t id;
+	uint64_t id; /* or 0, if the stream is only to wait until the GPU's changes are sent */
 	uint32_t wants_status; /* it runs after a fault too */
 	uint32_t reserved;
 };

@@ -124,6 +124,7 @@ static CUresult run_copy(struct cpu_work *work, struct cpu_context *context)
 				copy->from.bytes + z * copy->from.slice + y * copy->from.pitch,
 				copy->width);
 	cpu_lock();
+	cpu_memory_written(copy->to.memory, copy->to.bytes, copy->to.span);
 	cpu_pace_copy(context, copy->from.memory, copy->to.memory,
 		      copy->width * copy->height * copy->depth);
 	return CUDA_SUCCESS;

@@ -66,6 +66,7 @@ static bool set_conditional(void *context, uint64_t handle, uint32_t value)
 
 static const struct ptx_hooks hooks = {
 	.resolve = resolve,
+	.written = cpu_managed_invalidate,
 	.print = print,
 	.heap_alloc = heap_alloc,
 	.heap_free = heap_free,

@@ -81,6 +81,7 @@ CALL(cuMemAdvise_v2, NEEDS_INIT, CUdeviceptr address, size_t size, CUmem_advise 
 		TRY(cpu_location_get(&device, &location));
 	for (struct cpu_advice *page = pages.first; page < pages.end; page++)
 		advise(page, advice, location);
+	cpu_memory_find(address)->read_mostly |= advice == CU_MEM_ADVISE_SET_READ_MOSTLY;
 	return CUDA_SUCCESS;
 }
 

@@ -74,7 +74,9 @@ static bool place(struct cpu_memory *memory)
 	bool for_pools = memory->kind == CPU_MEMORY_POOL || memory->kind == CPU_MEMORY_GRAPH;
 	struct cpu_arena *arena;
 
-	if (memory->kind == CPU_MEMORY_MANAGED || memory->kind == CPU_MEMORY_PINNED) {
+	if (memory->kind == CPU_MEMORY_MANAGED)
+		return cpu_managed_map(memory, footprint(memory));
+	if (memory->kind == CPU_MEMORY_PINNED) {
 		memory->host = map_pages(NULL, footprint(memory), PROT_READ | PROT_WRITE);
 		memory->start = (uintptr_t)memory->host;
 		return memory->host;
@@ -169,6 +171,8 @@ static void free_memory(void *object)
 		munmap(memory->host, memory->size);
 	} else if (memory->kind != CPU_MEMORY_REGISTERED && memory->host) {
 		munmap(memory->host, footprint(memory));
+		if (memory->kind == CPU_MEMORY_MANAGED)
+			munmap((void *)memory->start, footprint(memory));
 	}
 	cpu_list_clear(&memory->mappings);
 	free(memory->advice);
@@ -283,6 +287,7 @@ CUmemAccess_flags cpu_memory_resolve(const struct cpu_context *context, uint64_t
 		access = rights(context, memory);
 	}
 	range->host = cpu_memory_bytes(memory, range->start);
+	range->watched = memory->read_mostly;
 	range->writable = access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 	return address - range->start < range->size ? access : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }

@@ -48,6 +48,7 @@ struct cpu_memory {
 	bool internal;	    /* a variable, array, heap or import: not for cuMemFree */
 	bool live;	    /* work may touch it; changes in stream order for pools and graphs */
 	bool charged;	    /* counts as used memory of its device */
+	bool read_mostly;   /* some of it has had that advice */
 	bool sync_memops;
 
 	struct cpu_object *pool;
@@ -93,6 +94,12 @@ static inline char *cpu_memory_bytes(const struct cpu_memory *memory, uint64_t a
 {
 	return memory->host + (address - memory->start);
 }
+
+/* Maps managed memory twice: at its address for the host, and elsewhere for the device. */
+bool cpu_managed_map(struct cpu_memory *memory, size_t size);
+/* After the device has written a range: by its addresses if it is read mostly, or by its bytes. */
+void cpu_managed_invalidate(uint64_t address, size_t size);
+void cpu_memory_written(const struct cpu_memory *memory, const char *bytes, size_t size);
 
 CUresult cpu_access_set(struct cpu_access *access, const CUmemAccessDesc *changes, size_t count);
 CUresult cpu_access_get(const struct cpu_access *access, const CUmemLocation *location,

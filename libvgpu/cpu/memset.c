@@ -30,6 +30,8 @@ static CUresult run_fill(struct cpu_work *work, struct cpu_context *context)
 	for (size_t y = 0; y < params.height; y++)
 		fill_row(cpu_memory_bytes(memory, params.dst + y * params.pitch), &params);
 	cpu_lock();
+	cpu_memory_written(memory, cpu_memory_bytes(memory, params.dst),
+			   (params.height - 1) * params.pitch + params.width * params.elementSize);
 	cpu_pace_copy(context, memory, memory, params.width * params.elementSize * params.height);
 	return CUDA_SUCCESS;
 }

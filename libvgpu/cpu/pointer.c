@@ -83,7 +83,7 @@ static bool gather(struct facts *facts, CUdeviceptr address)
 
 	facts->type = cpu_memory_is_host(memory) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 	facts->device_address = address;
-	facts->host_address = memory->start == (uintptr_t)memory->host ? (void *)address : NULL;
+	facts->host_address = memory->kind >= CPU_MEMORY_MANAGED ? (void *)address : NULL;
 	facts->sync_memops = memory->sync_memops;
 	facts->id = memory->id;
 	facts->managed = memory->kind == CPU_MEMORY_MANAGED;

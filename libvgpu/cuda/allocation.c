@@ -2,6 +2,7 @@
 #include <search.h>
 
 #include "allocation.h"
+#include "base/order.h"
 
 struct node {
 	struct allocation allocation;
@@ -14,14 +15,11 @@ static LIST_HEAD(, node) nodes;
 /* Of all ranges so far. Pageable memory mostly lies outside, and then needs no search. */
 static _Atomic uint64_t lowest = UINT64_MAX, highest;
 
-/* Ranges that overlap are equal. */
 static int compare(const void *left, const void *right)
 {
 	const struct allocation *a = left, *b = right;
 
-	if (a->start < b->start)
-		return b->start - a->start < a->size ? 0 : -1;
-	return a->start - b->start < b->size ? 0 : 1;
+	return order_ranges(a->start, a->size, b->start, b->size);
 }
 
 static struct node *look_up(uint64_t start, uint64_t size)
@@ -94,17 +92,6 @@ bool allocation_find(uint64_t start, uint64_t size, struct allocation *found)
 		*found = node->allocation;
 	pthread_rwlock_unlock(&lock);
 	return node;
-}
-
-void allocation_mark_joint(uint64_t start)
-{
-	struct node *node;
-
-	pthread_rwlock_wrlock(&lock);
-	node = look_up(start, 1);
-	if (node)
-		node->allocation.joint = true;
-	pthread_rwlock_unlock(&lock);
 }
 
 bool allocation_take(uint64_t start, enum memory_kind kind, struct allocation *taken)

@@ -25,7 +25,6 @@ struct allocation {
 	enum memory_kind kind;
 	unsigned int flags;	 /* of host memory */
 	unsigned int reopenings; /* of imported memory */
-	bool joint;		 /* of pinned memory: see joint.h */
 	struct device *device;
 	struct context *context; /* NULL for what outlives contexts */
 	uint64_t owner;		 /* of a variable: the handle of its module or library */
@@ -41,7 +40,6 @@ static inline bool is_on_device(enum memory_kind kind)
 CUresult allocation_add(struct allocation allocation);
 /* Finds one that overlaps the range. */
 bool allocation_find(uint64_t start, uint64_t size, struct allocation *found);
-void allocation_mark_joint(uint64_t start);
 /* Removes the one of this kind that starts at @start. */
 bool allocation_take(uint64_t start, enum memory_kind kind, struct allocation *taken);
 
@@ -66,8 +64,6 @@ CUresult memory_adopt(struct device *device, uint64_t start, uint64_t size, enum
 CUresult pointer_ask(const struct route *route, CUpointer_attribute attribute, uint64_t address,
 		     uint64_t *value);
 
-/* Waits for the queued copies that use pinned or registered memory. */
-CUresult host_memory_settle(const struct allocation *allocation);
 /* Frees the pinned memory of a context that is closed. */
 void host_memory_drop(const struct context *context);
 

@@ -136,6 +136,7 @@ static void queue_pending(struct host *host)
 	while ((each = take_pending(host))) {
 		struct route unpaced = { .host = host, .context = each->route->context };
 
+		each->call.effects = CALL_WORKS;
 		each->result = call_queue(&unpaced, &each->call);
 		if (!each->result)
 			stream_note_holding(each->route->stream, each->call.id);

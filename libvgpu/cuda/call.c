@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdatomic.h>
 
+#include "api/fault.h"
 #include "base/log.h"
 #include "call.h"
 #include "logs.h"
@@ -8,21 +9,10 @@
 #include "settings.h"
 #include "stream.h"
 
-/* After these, the driver fails all work in the context. */
-static bool is_fault(CUresult error)
+static void note_fault(struct context *context, CUresult fault)
 {
-	switch (error) {
-	case CUDA_ERROR_ECC_UNCORRECTABLE:
-	case CUDA_ERROR_CONTAINED:
-	case CUDA_ERROR_ILLEGAL_ADDRESS:
-	case CUDA_ERROR_LAUNCH_TIMEOUT:
-	case CUDA_ERROR_ASSERT:
-	case CUDA_ERROR_HARDWARE_STACK_ERROR ... CUDA_ERROR_LAUNCH_FAILED:
-	case CUDA_ERROR_TENSOR_MEMORY_LEAK:
-		return true;
-	default:
-		return false;
-	}
+	if (!atomic_exchange(&context->fault, fault) && fault == CUDA_ERROR_ILLEGAL_ADDRESS)
+		shared_explain_fault(context->device->host);
 }
 
 static uint64_t context_of(const struct route *route)
@@ -36,7 +26,7 @@ void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
 	CUresult none = CUDA_SUCCESS;
 
 	if (context && is_fault(error)) {
-		context->fault = error;
+		note_fault(context, error);
 		return;
 	}
 	/* The program hears of it from another call, so only this line can name the one at fault.
@@ -44,6 +34,11 @@ void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
 	vgpu_log("%s failed after it had returned: %s", call_name(number), error_name(error));
 	if (context)
 		atomic_compare_exchange_strong(&context->late_error, &none, error);
+}
+
+static CUresult prepare(const struct route *route, const struct call *call)
+{
+	return call->effects & CALL_WORKS ? shared_before_work(route) : CUDA_SUCCESS;
 }
 
 CUresult call_queue(const struct route *route, struct call *call)
@@ -56,9 +51,7 @@ CUresult call_queue(const struct route *route, struct call *call)
 
 	if (route->stream)
 		stream_pace(route);
-	if (call->effects & CALL_WORKS)
-		shares_send(route->host, SHARE_MAPPED);
-	result = connection_queue(&route->host->connection, context_of(route), call);
+	result = prepare(route, call) ?: connection_queue(&route->host->connection, context_of(route), call);
 	if (!result && call->effects & CALL_HOLDS)
 		stream_note_holding(route->stream, call->id);
 	return result;
@@ -69,22 +62,19 @@ CUresult call_wait(const struct route *route, struct call *call)
 	struct context *context = route->context;
 	CUresult result;
 
-	/* A kernel that this waits for may itself be waiting for a flag. */
-	if (call->effects & (CALL_WORKS | CALL_SYNCS))
-		shares_send(route->host, SHARE_MAPPED);
-	if (call->effects & CALL_SYNCS)
+	if (call->effects & (CALL_SYNCS | CALL_SHOWS))
 		call->flags = CALL_COLLECTS;
-	result = connection_call(&route->host->connection, context_of(route), call);
+	result = prepare(route, call) ?: connection_call(&route->host->connection, context_of(route), call);
 
-	if (!result && call->effects & CALL_SYNCS)
-		route->host->shares.synchronisations++;
 	if (call->effects & CALL_SETS)
 		route->host->memo.epoch++;
 	if (!result && call->effects & CALL_HOLDS)
 		stream_note_holding(route->stream, call->id);
 
 	if (context && is_fault(result))
-		context->fault = result;
+		note_fault(context, result);
+	else if (context && call->effects & CALL_SYNCS && context->fault)
+		result = context->fault;
 	else if (context && call->effects & CALL_SYNCS &&
 		 (!result || result == CUDA_ERROR_NOT_READY))
 		result = atomic_exchange(&context->late_error, CUDA_SUCCESS) ?: result;
@@ -97,7 +87,6 @@ CUresult call_answer_locally(const struct route *route, CUresult result)
 {
 	if (route->host->connection.lost)
 		return CONNECTION_LOST;
-	shares_send(route->host, SHARE_MAPPED);
 	return route->context->late_error
 		       ? atomic_exchange(&route->context->late_error, CUDA_SUCCESS) ?: result
 		       : result;

@@ -7,15 +7,6 @@
 
 #include "route.h"
 
-/* calls.table explains these. */
-enum call_effect {
-	CALL_SYNCS = 1,
-	CALL_SETS = 2,
-	CALL_HOLDS = 4,
-	CALL_WORKS = 8,
-	CALL_GATED = 16, /* the worker takes it only as a queued call */
-};
-
 typedef CUresult call_sender(const struct route *route, struct call *call);
 call_sender call_queue, call_wait, call_cached;
 

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "call.h"
 #include "capture.h"
+#include "stream.h"
 #include "this_thread.h"
 #include "transfer.h"
 
@@ -21,14 +22,13 @@ static void *run(void *argument)
 	const struct callback *callback = &started->callback;
 
 	this_thread.in_callback = true;
-	host->shares.synchronisations++;
 	if (callback->function)
 		callback->function(callback->data);
 	else
 		callback->with_status(callback->stream, started->status, callback->data);
 
 	if (started->id) {
-		shares_send(host, SHARE_ANY);
+		shared_send(host);
 		remote_release(started->connection);
 		connection_send(started->connection,
 				(struct frame){ .type = FRAME_RETURNED, .id = started->id }, NULL);
@@ -63,12 +63,23 @@ static CUresult refuse_in_capture(const struct route *route, CUstream stream)
 	return remote_cuStreamQuery(route, stream) ?: CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
-static CUresult enqueue(CUstream stream, struct callback callback, unsigned int flags)
+CUresult callback_queue(const struct route *route, struct callback callback)
 {
-	struct callback_request request = { .wants_status = callback.with_status != NULL };
+	struct callback_request request = {
+		.stream = (uintptr_t)stream_remote(route->stream),
+		.id = transfer_queue(&route->host->connection,
+				     &(struct transfer){ .callback = callback }),
+		.wants_status = callback.with_status != NULL,
+	};
 	struct call call = { .number = OP_CALLBACK,
 			     .effects = CALL_HOLDS | CALL_GATED,
 			     .request = { { &request, sizeof(request) } } };
+
+	return request.id ? call_queue(route, &call) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult enqueue(CUstream stream, struct callback callback, unsigned int flags)
+{
 	struct route route = {};
 	CUresult result = route_stream(&route, &stream);
 
@@ -80,11 +91,7 @@ static CUresult enqueue(CUstream stream, struct callback callback, unsigned int 
 		return callback.function
 			       ? host_function_capture(&route, callback.function, callback.data)
 			       : refuse_in_capture(&route, stream);
-
-	request.stream = (uintptr_t)stream;
-	request.id =
-		transfer_queue(&route.host->connection, &(struct transfer){ .callback = callback });
-	return request.id ? call_queue(&route, &call) : CUDA_ERROR_OUT_OF_MEMORY;
+	return callback_queue(&route, callback);
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)

@@ -12,6 +12,8 @@ struct callback {
 	void *data;
 };
 
+/* For a stream that is not capturing. */
+CUresult callback_queue(const struct route *route, struct callback callback);
 /* Runs @callback on a thread of its own, once, and then tells the worker unless @id is 0. */
 bool callback_start(struct connection *connection, struct callback *callback, uint64_t id,
 		    CUresult status);

@@ -88,10 +88,13 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
 	if (!capture)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
+	/* Counted first, so that no mark is recorded in it. */
+	route.host->captures++;
 	result = graph ? remote_cuStreamBeginCaptureToGraph(&route, stream, graph, dependencies,
 							    edges, count, relaxed)
 		       : remote_cuStreamBeginCapture_v2(&route, stream, relaxed);
 	if (result) {
+		route.host->captures--;
 		free(capture);
 		return result;
 	}
@@ -100,7 +103,6 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
 	graphs_count(1);
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&captures, capture, others);
-	route.host->captures++;
 	capture_count++;
 	pthread_mutex_unlock(&lock);
 	return CUDA_SUCCESS;

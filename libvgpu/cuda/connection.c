@@ -12,6 +12,7 @@
 #include "link/durable.h"
 #include "link/redial.h"
 #include "query.h"
+#include "shared/shared.h"
 
 #define BATCH_SIZE (32 * KIB)
 #define CACHE_LINE_SIZE 64
@@ -92,10 +93,11 @@ bool connection_lend(struct connection *connection, struct frame frame, const vo
 
 static void flush(struct connection *connection)
 {
-	uint64_t end;
+	uint64_t end = connection->queued;
 
+	shared_precede_calls(connection);
 	turnstile_enter(&connection->sending);
-	for (end = connection->queued; connection->sent < end;) {
+	while (connection->sent < end) {
 		struct frame frame = { .type = FRAME_CALLS,
 				       .length = MIN(end - connection->sent, FRAME_MAX_PAYLOAD),
 				       .offset = connection->sent };
@@ -262,6 +264,9 @@ static CUresult append(struct connection *connection, uint64_t context, struct c
 		write_call(connection->ring + call->id % CALL_RING_SIZE, &header, call);
 		if (waiter)
 			receive_add_waiter(connection, waiter);
+		if (call->effects & (CALL_WORKS | CALL_HOLDS))
+			atomic_store_explicit(&connection->work_end, call->end,
+					      memory_order_relaxed);
 		atomic_store_explicit(&connection->queued, call->end, memory_order_release);
 	}
 	if (unlikely(connection->flusher_parked && !waiter)) {
@@ -294,5 +299,24 @@ CUresult connection_call(struct connection *connection, uint64_t context, struct
 	if (call->number != OP_QUERY)
 		queries_outdate();
 	flush(connection);
+	return receive_await(connection, &waiter);
+}
+
+CUresult connection_call_ahead(struct connection *connection, uint64_t context, struct call *call)
+{
+	struct call_header header = { .size = sizeof(header) + call->request[0].iov_len,
+				      .number = call->number,
+				      .flags = CALL_WAITED,
+				      .context = context };
+	struct waiter waiter = { .call = call };
+	char bytes[CALL_AHEAD_MAX_SIZE];
+
+	call->id = UINT64_MAX;
+	write_call(bytes, &header, call);
+	receive_add_waiter(connection, &waiter);
+	connection_send(
+		connection,
+		(struct frame){ .type = FRAME_CALL_AHEAD, .length = header.size, .id = call->id },
+		bytes);
 	return receive_await(connection, &waiter);
 }

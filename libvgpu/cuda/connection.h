@@ -16,6 +16,16 @@
 /* What every call returns once its host is lost. */
 #define CONNECTION_LOST CUDA_ERROR_DEVICE_UNAVAILABLE
 
+/* calls.table explains these. */
+enum call_effect {
+	CALL_SYNCS = 1,
+	CALL_SETS = 2,
+	CALL_HOLDS = 4,
+	CALL_WORKS = 8,
+	CALL_GATED = 16, /* the worker takes it only as a queued call */
+	CALL_SHOWS = 32,
+};
+
 struct call {
 	uint16_t number;
 	uint16_t effects; /* enum call_effect */
@@ -37,6 +47,7 @@ struct waiter {
 	bool (*is_over)(const struct waiter *waiter); /* asked whenever there is credit */
 	CUresult result;
 	bool done;
+	bool asleep;
 	pthread_cond_t woken;
 	TAILQ_ENTRY(waiter) others;
 };
@@ -51,6 +62,7 @@ struct connection {
 	_Atomic uint64_t queued; /* these three are offsets in the call stream */
 	_Atomic uint64_t sent;
 	_Atomic uint64_t credit;
+	_Atomic uint64_t work_end; /* and so is this: of the last call that gave a stream work */
 	_Atomic uint64_t full_batches;
 	bool flusher_parked;
 	pthread_cond_t flusher_woken;
@@ -80,6 +92,8 @@ void connection_give_up(struct connection *connection);
 
 CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call);
 CUresult connection_call(struct connection *connection, uint64_t context, struct call *call);
+/* Overtakes the calls that are queued. Only one at a time may, and it has one small part. */
+CUresult connection_call_ahead(struct connection *connection, uint64_t context, struct call *call);
 /* Waits until a waiter without a call is over. */
 CUresult connection_stall(struct connection *connection, struct waiter *waiter);
 bool connection_send(struct connection *connection, struct frame frame, const void *payload);
@@ -92,6 +106,8 @@ bool receive_bytes(struct connection *connection, void *buffer, size_t length);
 /* A waiter must be added before anything can answer it. */
 void receive_add_waiter(struct connection *connection, struct waiter *waiter);
 CUresult receive_await(struct connection *connection, struct waiter *waiter);
+/* Whether any thread is waiting for the worker. */
+bool receive_is_awaited(struct connection *connection);
 /* Takes the frames that have come, unless another thread is reading. */
 void receive_poll(struct connection *connection);
 /* Whether so much is kept for sending again that somebody should read the link. */

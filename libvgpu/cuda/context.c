@@ -62,6 +62,7 @@ CUresult context_close(struct context *context, bool wait)
 {
 	struct context_close_request request = { .context = context->object.handle };
 	struct call call = { .number = OP_CONTEXT_CLOSE,
+			     .effects = CALL_SHOWS,
 			     .request = { { &request, sizeof(request) } } };
 	struct route route = { .host = context->device->host };
 	CUresult result;
@@ -69,9 +70,9 @@ CUresult context_close(struct context *context, bool wait)
 	vgpu_private_context_ends(handle_of(context));
 	context->open = false;
 	captures_forget(context, NULL);
-	shares_end((struct share_filter){ .kinds = SHARE_ANY, .context = context }, SHARE_FORGET);
 	/* Before the worker can give the same addresses to another context. */
 	allocations_drop(context, 0);
+	shared_end_managed(context, 0);
 	result = wait ? call_wait(&route, &call) : call_queue(&route, &call);
 
 	host_memory_drop(context);

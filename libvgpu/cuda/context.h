@@ -23,6 +23,7 @@ struct context {
 	_Atomic uint64_t idle_before;
 	_Atomic uint64_t blocking_streams_held_before;
 	_Atomic uint64_t all_streams_held_before;
+	_Atomic uint64_t freed_at; /* of its last waited free, which has shown all work before */
 	_Atomic uint64_t quiet_at; /* if no call follows this offset, it has no work */
 };
 

@@ -18,7 +18,7 @@
 #include "stream.h"
 #include "transfer.h"
 
-static unsigned __int128 span_of(const struct place *place, const struct extent *extent)
+unsigned __int128 span_of(const struct place *place, const struct extent *extent)
 {
 	return (unsigned __int128)(extent->depth - 1) * place->layer_pitch +
 	       (unsigned __int128)(extent->height - 1) * place->pitch + extent->width;
@@ -42,7 +42,7 @@ void side_resolve_alias(const struct route *route, struct side *side)
 	uint64_t *address = &side->place.address;
 
 	if (!side->place.array)
-		*address = share_original_of(route->host, SHARE_MAPPED, *address) ?: *address;
+		*address = shared_original_of(route->host, *address);
 }
 
 static bool is_elsewhere(const struct route *route, const struct side *side)
@@ -54,13 +54,12 @@ CUresult side_find_twin(const struct route *route, struct side *side, const stru
 {
 	uint64_t *address = &side->place.address;
 
-	if (is_elsewhere(route, side))
-		return UNSUPPORTED("a graph that copies between two hosts");
-	if (is_on_device(side->in.kind))
-		return CUDA_SUCCESS;
 	if (side->in.kind == MEMORY_PAGEABLE)
-		return share_borrow(route->host, *address, span_of(&side->place, extent), address);
-	return share_map(route, &side->in, *address, address);
+		return shared_borrow(route->host, *address, span_of(&side->place, extent), address);
+	if (!is_on_device(side->in.kind) || side->in.kind == MEMORY_MANAGED)
+		return shared_map(route, &side->in, *address, address);
+	return is_elsewhere(route, side) ? UNSUPPORTED("a graph that copies between two hosts")
+					 : CUDA_SUCCESS;
 }
 
 /* A copy between host memory and the device of a route. */
@@ -86,7 +85,7 @@ static CUresult cross_inline(struct crossing *crossing, bool queued)
 		if (!contiguous)
 			place_gather(bytes, &transfer->memory, &transfer->extent, 0, size);
 		call->request[1] = (struct iovec){ bytes, size };
-		result = share_mentioned(crossing->route, bytes, size);
+		result = shared_map_mentioned(crossing->route, bytes, size);
 	} else {
 		call->reply = bytes;
 		call->reply_size = size;
@@ -101,16 +100,36 @@ static CUresult cross_inline(struct crossing *crossing, bool queued)
 	return result;
 }
 
+/* A kernel may follow the addresses in an upload. */
+static CUresult search_source(const struct crossing *crossing)
+{
+	const struct place *from = &crossing->transfer.memory;
+	const struct extent *extent = &crossing->transfer.extent;
+	uint64_t size = extent_size(extent);
+	uint64_t step = place_is_contiguous(from, extent) ? size : extent->width;
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t offset = 0; offset < size && !result; offset += step)
+		result = shared_map_mentioned(crossing->route,
+					      (void *)place_at(from, extent, offset).address, step);
+	return result;
+}
+
 static CUresult cross_blocking(struct crossing *crossing)
 {
 	struct connection *connection = &crossing->route->host->connection;
+	struct transfer *transfer = &crossing->transfer;
+	bool is_contiguous = place_is_contiguous(&transfer->memory, &transfer->extent);
 	CUresult result;
 
-	transfer_begin(connection, &crossing->transfer);
+	transfer->is_searched = transfer->direction == UPLOAD && is_contiguous;
+	transfer_begin(connection, transfer);
 	crossing->request.transfer = crossing->transfer.id;
 	result = call_wait(crossing->route, &crossing->call);
-	transfer_end(connection, &crossing->transfer);
-	return result;
+	transfer_end(connection, transfer);
+	if (result || transfer->direction != UPLOAD || (is_contiguous && !transfer->has_mentions))
+		return result;
+	return search_source(crossing);
 }
 
 static CUresult cross_gated(struct crossing *crossing)
@@ -148,15 +167,6 @@ static CUresult cross_waited(struct crossing *crossing, bool in_order, bool sync
 	return result;
 }
 
-/* Its bytes may yet change, but the addresses that it holds now are the best guess. */
-static CUresult scan_small_upload(const struct route *route, const struct side *from,
-				  const struct extent *extent)
-{
-	if (extent_size(extent) > INLINE_MAX_SIZE || !place_is_contiguous(&from->place, extent))
-		return CUDA_SUCCESS;
-	return share_mentioned(route, (void *)from->place.address, extent_size(extent));
-}
-
 CUresult copy_across(const struct route *route, const struct copy *copy)
 {
 	bool upload = is_on_device(copy->to.in.kind);
@@ -175,22 +185,15 @@ CUresult copy_across(const struct route *route, const struct copy *copy)
 			  .effects = CALL_WORKS,
 			  .request = { { &crossing.request, sizeof(crossing.request) } } },
 	};
-	CUresult result = CUDA_SUCCESS;
 
 	if (copy->async && upload && !may_change && extent_size(&copy->extent) <= INLINE_MAX_SIZE)
 		return cross_inline(&crossing, true);
-	if (upload && pinned)
-		result = scan_small_upload(route, here, &copy->extent);
-	if (result)
-		return result;
 	if (!copy->async || !pinned)
 		return cross_waited(&crossing, may_change, !copy->async || !upload);
 
-	result = cross_gated(&crossing);
-	/* Sharing may have begun meanwhile, and then later copies in this stream use the twin. */
-	if (!result && share_has_begun(route->host, &here->in))
-		return stream_synchronize(route);
-	return result;
+	/* An upload's bytes may yet change, but the addresses that it holds now are the best guess. */
+	return cross_gated(&crossing) ?: (upload ? search_source(&crossing)
+						 : shared_after_download(route, here->place.address));
 }
 
 static CUresult copy_on_host(const struct route *route, const struct copy *copy)
@@ -238,32 +241,32 @@ static CUresult capture(const struct route *route, struct copy *copy)
 	       (copy->async ? CUDA_SUCCESS : stream_synchronize(route));
 }
 
-/* Moves a side to its twin if it has one, and returns whether the program can see it too. */
-static bool use_twin(const struct route *route, struct side *side, const struct side *other)
+/* Makes a side memory of this host if it has a twin here. Managed memory gets one. */
+static CUresult use_twin(const struct route *route, struct side *side, const struct side *other,
+			 bool *is_shared)
 {
-	uint64_t twin;
+	bool other_is_here = other->in.kind == MEMORY_MANAGED ||
+			     (is_on_device(other->in.kind) && !is_elsewhere(route, other));
+	CUresult result = CUDA_SUCCESS;
+	uint64_t twin = 0;
 
-	if (side->in.kind == MEMORY_MANAGED) {
-		share_send_at(side->in.device->host, side->place.address);
-		return true;
+	if (side->in.kind == MEMORY_MANAGED)
+		result = shared_map(route, &side->in, side->place.address, &twin);
+	else if (side->in.kind != MEMORY_PAGEABLE && !is_on_device(side->in.kind) && other_is_here)
+		twin = shared_place_of(route->host, side->place.address);
+
+	*is_shared = twin;
+	if (twin) {
+		side->place.address = twin;
+		side->in = (struct allocation){ .kind = MEMORY_DEVICE,
+						.device = route->context->device };
 	}
-	if (side->in.kind == MEMORY_PAGEABLE || is_on_device(side->in.kind) ||
-	    !is_on_device(other->in.kind) || is_elsewhere(route, other))
-		return false;
-
-	twin = share_place_of(route->host, &side->in, side->place.address);
-	if (twin)
-		*side = (struct side){ .place = side->place,
-				       .in = { .kind = MEMORY_DEVICE,
-					       .device = route->context->device } };
-	side->place.address = twin ?: side->place.address;
-	return twin;
+	return result;
 }
 
-static CUresult run(struct route *route, struct copy *copy)
+static CUresult run_on_twins(struct route *route, struct copy *copy, bool shared_destination,
+			     bool shared_source)
 {
-	bool shared_destination = use_twin(route, &copy->to, &copy->from);
-	bool shared_source = use_twin(route, &copy->from, &copy->to);
 	int device_sides = is_on_device(copy->to.in.kind) + is_on_device(copy->from.in.kind);
 	bool must_end = copy->async ? shared_source && copy->source_is_transient
 				    : shared_source || shared_destination;
@@ -272,10 +275,21 @@ static CUresult run(struct route *route, struct copy *copy)
 	route->must_wait = copy->to.place.array || copy->from.place.array;
 
 	if (!device_sides || is_elsewhere(route, &copy->to) || is_elsewhere(route, &copy->from))
-		return copy_elsewhere(route, copy);
+		return copy_elsewhere(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
 	if (device_sides == 1)
 		return copy_across(route, copy);
 	return copy_on_host(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
+}
+
+static CUresult run(struct route *route, struct copy *copy)
+{
+	uint64_t destination = copy->to.place.address;
+	bool shared_destination, shared_source;
+
+	return use_twin(route, &copy->to, &copy->from, &shared_destination) ?:
+	       use_twin(route, &copy->from, &copy->to, &shared_source) ?:
+	       (shared_destination ? shared_before_write(route, destination) : CUDA_SUCCESS) ?:
+	       run_on_twins(route, copy, shared_destination, shared_source);
 }
 
 CUresult copy_run(struct copy *copy, CUstream stream)

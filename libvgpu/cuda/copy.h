@@ -27,6 +27,8 @@ CUresult copy_across(const struct route *route, const struct copy *copy);
 /* Turns a device pointer of registered memory into the program's own. */
 void side_resolve_alias(const struct route *route, struct side *side);
 
+/* From the first byte of an extent to its last. */
+unsigned __int128 span_of(const struct place *place, const struct extent *extent);
 /* Checks that all of an extent lies in one place, and finds what is there. */
 CUresult side_classify(const struct route *route, struct side *side, const struct extent *extent);
 
@@ -34,6 +36,8 @@ CUresult side_classify(const struct route *route, struct side *side, const struc
 CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent);
 CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *described);
 void copy_restore_node(struct host *host, CUDA_MEMCPY3D *described);
+/* Those of its destination and its source; empty for an array. */
+void copy_find_spans(const CUDA_MEMCPY3D *described, struct slice spans[2]);
 
 /* Whether @firsts are the first items of so many groups in a batch of @count. */
 bool batch_is_divided(const size_t *firsts, size_t group_count, size_t count);

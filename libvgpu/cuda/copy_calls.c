@@ -263,7 +263,7 @@ static uint64_t shift_back(struct host *host, struct described described,
 	if (described.type == CU_MEMORYTYPE_ARRAY || described.type == CU_MEMORYTYPE_DEVICE ||
 	    read_side(described, extent, &side))
 		return 0;
-	return (share_original_of(host, SHARE_ANY, side.place.address) ?: side.place.address) -
+	return (shared_lender_of(host, side.place.address) ?: shared_original_of(host, side.place.address)) -
 	       side.place.address;
 }
 
@@ -297,4 +297,22 @@ void copy_restore_node(struct host *host, CUDA_MEMCPY3D *copy)
 
 	shift_sides(copy, shift_back(host, SIDE_OF(copy, dst), &extent),
 		    shift_back(host, SIDE_OF(copy, src), &extent));
+}
+
+static struct slice find_span(struct described described, const struct extent *extent)
+{
+	struct side side;
+
+	if (described.type == CU_MEMORYTYPE_ARRAY || !extent_is_sound(extent) ||
+	    read_side(described, extent, &side))
+		return (struct slice){};
+	return (struct slice){ side.place.address, span_of(&side.place, extent) };
+}
+
+void copy_find_spans(const CUDA_MEMCPY3D *copy, struct slice spans[2])
+{
+	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
+
+	spans[0] = find_span(SIDE_OF(copy, dst), &extent);
+	spans[1] = find_span(SIDE_OF(copy, src), &extent);
 }

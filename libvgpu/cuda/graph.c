@@ -60,7 +60,7 @@ void graphs_count(int change)
 	pthread_mutex_lock(&lock);
 	live_count += change;
 	if (!live_count) {
-		shares_end((struct share_filter){ .kinds = SHARE_BORROWED }, SHARE_SETTLE);
+		shared_end_borrowed();
 		tdestroy(kept_tree, free_kept);
 		kept_tree = NULL;
 	}
@@ -127,7 +127,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
 
 	return route_graph(&route, graph) ?:
 	       require(executable) ?:
-	       counted(1, remote_cuGraphInstantiateWithFlags(&route, executable, graph, flags));
+	       counted(1, remote_cuGraphInstantiateWithFlags(&route, executable, graph, flags)) ?:
+	       shared_note_graph(&route, *executable, NULL, graph);
 }
 
 CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
@@ -146,7 +147,8 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
 	}
 	result = result ?:
 		 route_graph(&route, graph) ?:
-		 counted(1, remote_cuGraphInstantiateWithParams(&route, executable, graph, &sent));
+		 counted(1, remote_cuGraphInstantiateWithParams(&route, executable, graph, &sent)) ?:
+		 shared_note_graph(&route, *executable, NULL, graph);
 	parameters->hErrNode_out = sent.hErrNode_out;
 	parameters->result_out = sent.result_out ?: (result ? CUDA_GRAPH_INSTANTIATE_ERROR : 0);
 	return result;
@@ -162,6 +164,17 @@ CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNo
 	if (log && log_size)
 		*log = '\0';
 	return result;
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
+			      CUgraphExecUpdateResultInfo *info)
+{
+	struct route route = {};
+
+	return route_named(&route, HANDLE_EXECUTABLE, (uintptr_t)executable) ?:
+	       require(info) ?:
+	       remote_cuGraphExecUpdate_v2(&route, executable, graph, info) ?:
+	       shared_note_graph(&route, executable, NULL, graph);
 }
 
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *at_fault,
@@ -188,6 +201,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 	if (result)
 		return result;
 	memo_forget_accepted(&route.host->memo, hash_of(executable));
+	shared_forget_graph(executable);
 	return counted(-1, remote_cuGraphExecDestroy(&route, executable));
 }
 
@@ -195,14 +209,15 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
 	struct route route = {};
+	struct loan *loan;
 	CUresult result = route_stream(&route, &stream)
 				  ?: route_named(&route, HANDLE_EXECUTABLE, (uintptr_t)executable);
 
 	if (result)
 		return result;
-	shares_begin_launch(&route, true);
+	loan = shared_begin_loan(route.host, executable);
 	route.must_wait = !memo_is_accepted(&route.host->memo, hash_of(executable));
-	result = shares_end_launch(&route, remote_cuGraphLaunch(&route, executable, stream));
+	result = shared_end_loan(&route, loan, remote_cuGraphLaunch(&route, executable, stream));
 	if (!result && route.must_wait)
 		memo_accept(&route.host->memo, hash_of(executable));
 	return result ?: stream_finish_launch(&route);

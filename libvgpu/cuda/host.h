@@ -6,7 +6,7 @@
 #include "api/operation.h"
 #include "connection.h"
 #include "memo.h"
-#include "share.h"
+#include "shared/shared.h"
 
 /* Each is held while its host answers, so one for all hosts would let a slow one stall the rest. */
 struct host_locks {
@@ -23,7 +23,7 @@ struct host {
 	struct connection connection;
 	struct host_locks locks;
 	struct memo memo;
-	struct shares shares;
+	struct shared shared;
 	_Atomic unsigned int captures; /* going on in its streams */
 };
 

@@ -2,12 +2,10 @@
 /*
  * Pinned and registered memory. To the GPU it is as far away as any other; what sets it apart is
  * that a copy reads or writes it in stream order. Pages are pinned only while a window is on them.
- * Once a kernel may see it, it is shared too: see share.h.
+ * Once a kernel may see it, it is shared too: see shared/shared.h.
  */
-#include "address.h"
 #include "allocation.h"
 #include "capture.h"
-#include "joint.h"
 #include "transfer.h"
 
 #define ALLOCATION_FLAGS                                                                           \
@@ -26,18 +24,16 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 
 	allocation.context = context_root(route.context);
 	allocation.device = route.context->device;
-	allocation.start = address_take_pinned(size);
+	allocation.start = shared_take_pinned(size);
 	if (!allocation.start)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	result = allocation_add(allocation);
 	if (result) {
-		address_give_back_pinned(allocation.start, size);
+		shared_give_back_pinned(allocation.start, size);
 		return result;
 	}
 
-	result = joint_begin(&allocation);
-	if (!result && machine.shares_pinned)
-		result = share_map(&route, &allocation, allocation.start, &(uint64_t){ 0 });
+	result = shared_begin(&route, &allocation);
 	if (result)
 		cuMemFreeHost((void *)allocation.start);
 	return result ?: give(address, (void *)allocation.start);
@@ -60,7 +56,7 @@ static CUresult await_copy(struct host *host, uint64_t context, uint64_t *before
 	return route_context(&(struct route){}, &(CUcontext){ (CUcontext)context });
 }
 
-CUresult host_memory_settle(const struct allocation *allocation)
+static CUresult await_copies(const struct allocation *allocation)
 {
 	CUresult result = CUDA_SUCCESS;
 
@@ -74,12 +70,6 @@ CUresult host_memory_settle(const struct allocation *allocation)
 	return result;
 }
 
-static void unshare_from_all(const struct allocation *allocation, enum share_ending ending)
-{
-	shares_end((struct share_filter){ .kinds = SHARE_MAPPED, .start = allocation->start },
-		   ending);
-}
-
 static CUresult release(void *address, enum memory_kind kind, CUresult if_unknown)
 {
 	struct allocation allocation;
@@ -87,14 +77,15 @@ static CUresult release(void *address, enum memory_kind kind, CUresult if_unknow
 
 	if (!allocation_find((uintptr_t)address, 1, &allocation) || allocation.kind != kind)
 		return if_unknown;
-	result = require(allocation.start == (uintptr_t)address) ?: capture_permits() ?: host_memory_settle(&allocation);
+	result = require(allocation.start == (uintptr_t)address) ?: capture_permits() ?: await_copies(&allocation);
 	if (result)
 		return result;
-	unshare_from_all(&allocation, SHARE_SETTLE);
-	joint_end(&allocation);
-
-	if (allocation_take(allocation.start, kind, &allocation) && kind == MEMORY_PINNED)
-		address_give_back_pinned(allocation.start, allocation.size);
+	shared_await(&allocation);
+	if (!allocation_take(allocation.start, kind, &allocation))
+		return if_unknown;
+	shared_end(&allocation);
+	if (kind == MEMORY_PINNED)
+		shared_give_back_pinned(allocation.start, allocation.size);
 	return CUDA_SUCCESS;
 }
 
@@ -122,7 +113,7 @@ CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned int flags)
 		return result;
 	allocation.context = context_root(route.context);
 	allocation.device = route.context->device;
-	result = allocation_add(allocation);
+	result = allocation_add(allocation) ?: shared_begin(&route, &allocation);
 	return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
 						   : result;
 }
@@ -152,9 +143,9 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, uns
 		route_current(&route)
 			?: require(on_device && !flags && allocation_find(twin, 1, &found));
 
-	if (!result && found.kind != MEMORY_MANAGED)
-		result = require(!is_on_device(found.kind))
-				 ?: share_map(&route, &found, twin, &twin);
+	result = result ?:
+		 require(!is_on_device(found.kind) || found.kind == MEMORY_MANAGED) ?:
+		 shared_map(&route, &found, twin, &twin);
 	return result ?: give(on_device, twin);
 }
 
@@ -167,21 +158,43 @@ static bool is_in_use(const struct allocation *allocation)
 	return false;
 }
 
+struct leftover {
+	struct allocation allocation;
+	struct leftover *next;
+};
+
+struct dropping {
+	const struct context *context;
+	struct leftover *pinned;
+};
+
 /* What a queued copy still uses stays, until that context closes again or the process ends. */
-static bool unmap_if_owned(const struct allocation *allocation, const void *context)
+static bool take_if_owned(const struct allocation *allocation, const void *argument)
 {
-	if (allocation->context != context || is_on_device(allocation->kind))
+	struct dropping *dropping = (void *)argument;
+	struct leftover *leftover;
+
+	if (allocation->context != dropping->context || is_on_device(allocation->kind))
 		return false;
-	unshare_from_all(allocation, SHARE_ABANDON);
 	if (allocation->kind == MEMORY_REGISTERED)
 		return true;
-	if (is_in_use(allocation))
-		return false;
-	address_give_back_pinned(allocation->start, allocation->size);
-	return true;
+	leftover = is_in_use(allocation) ? NULL : malloc(sizeof(*leftover));
+	if (leftover) {
+		*leftover = (struct leftover){ *allocation, dropping->pinned };
+		dropping->pinned = leftover;
+	}
+	return leftover;
 }
 
 void host_memory_drop(const struct context *context)
 {
-	allocations_sweep(unmap_if_owned, context);
+	struct dropping dropping = { .context = context };
+
+	allocations_sweep(take_if_owned, &dropping);
+	shared_end_host_memory(context);
+	for (struct leftover *each = dropping.pinned, *next; each; each = next) {
+		next = each->next;
+		shared_give_back_pinned(each->allocation.start, each->allocation.size);
+		free(each);
+	}
 }

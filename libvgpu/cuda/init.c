@@ -162,7 +162,7 @@ static void start_host(struct host *host, unsigned int index)
 					   .settings = PTHREAD_MUTEX_INITIALIZER,
 					   .pairs = PTHREAD_MUTEX_INITIALIZER };
 	memo_init(&host->memo);
-	shares_init(&host->shares);
+	shared_init(&host->shared);
 	if (connection_open(&host->connection, pool.hosts[index].link, pool.hosts[index].name))
 		return;
 

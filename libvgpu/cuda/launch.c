@@ -131,17 +131,19 @@ static CUresult send(struct route *route, struct launch *launch, struct function
 {
 	uint64_t hash = hash_launch(route, launch, settings);
 	struct call call = describe_call(launch);
-	CUresult result =
-		share_mentioned(route, launch->arguments.iov_base, launch->arguments.iov_len);
+	void *mapped;
+	CUresult result = shared_map_arguments(route, launch->arguments.iov_base,
+					       launch->arguments.iov_len, &mapped);
 
 	if (unlikely(result))
 		return result;
-	shares_begin_launch(route, false);
-
+	call.request[1].iov_base = mapped ?: launch->arguments.iov_base;
 	call.effects = CALL_HOLDS | CALL_WORKS;
 	route->must_wait =
 		function->accepted != hash && !memo_is_accepted(&route->host->memo, hash);
-	result = shares_end_launch(route, call_queue(route, &call));
+	result = call_queue(route, &call);
+	if (unlikely(mapped))
+		free(mapped);
 	if (!result && route->must_wait)
 		memo_accept(&route->host->memo, hash);
 	if (!result && function->accepted != hash)

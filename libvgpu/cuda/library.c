@@ -192,6 +192,18 @@ static CUresult send_to_host(const struct route *route, struct library *library)
 	return result;
 }
 
+CUresult library_send(const struct route *route, struct library *library)
+{
+	CUresult result;
+
+	pthread_mutex_lock(&loader);
+	begin_turn(library, route->host);
+	result = send_to_host(route, library);
+	end_turn(library, route->host);
+	pthread_mutex_unlock(&loader);
+	return result;
+}
+
 static CUresult get_kernel(struct library *library, uint32_t index, CUkernel *handle)
 {
 	if (!library->kernels)

@@ -5,26 +5,28 @@
 #include "copy.h"
 #include "stream.h"
 
-static CUresult find_managed(const struct route *route, CUdeviceptr address, size_t size)
+/* On another host it has only a twin, for which a hint means nothing. */
+static CUresult find_managed(const struct route *route, CUdeviceptr address, size_t size,
+			     bool *is_here)
 {
 	struct allocation found;
+	CUresult result = memory_classify(route, address, size, &found)
+				  ?: require(found.kind == MEMORY_MANAGED);
 
-	return memory_classify(route, address, size, &found)
-		       ?: require(found.kind == MEMORY_MANAGED &&
-				  found.device->host == route->host);
+	*is_here = !result && found.device->host == route->host;
+	return result;
 }
 
 CUresult cuStreamAttachMemAsync(CUstream stream, CUdeviceptr address, size_t size,
 				unsigned int flags)
 {
 	struct route route = {};
-	CUresult result = route_stream(&route, &stream) ?:
-			  find_managed(&route, address, size) ?:
-			  remote_cuStreamAttachMemAsync(&route, stream, address, size, flags);
+	bool is_here;
 
-	if (!result)
-		share_attach(route.host, address, flags != CU_MEM_ATTACH_GLOBAL);
-	return result;
+	return route_stream(&route, &stream) ?:
+	       find_managed(&route, address, size, &is_here) ?:
+	       (is_here ? remote_cuStreamAttachMemAsync(&route, stream, address, size, flags)
+			: CUDA_SUCCESS);
 }
 
 static CUmemLocation location_of(CUdevice device)
@@ -32,6 +34,30 @@ static CUmemLocation location_of(CUdevice device)
 	if (device == CU_DEVICE_CPU)
 		return (CUmemLocation){ .type = CU_MEM_LOCATION_TYPE_HOST };
 	return (CUmemLocation){ .type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device };
+}
+
+static bool is_another_hosts(const struct route *route, CUmemLocation location)
+{
+	struct device *device;
+
+	return location.type == CU_MEM_LOCATION_TYPE_DEVICE && !device_find(location.id, &device) &&
+	       device->host != route->host;
+}
+
+CUresult cuMemAdvise_v2(CUdeviceptr address, size_t size, CUmem_advise advice,
+			CUmemLocation location)
+{
+	bool is_about_reading = advice == CU_MEM_ADVISE_SET_READ_MOSTLY ||
+				advice == CU_MEM_ADVISE_UNSET_READ_MOSTLY;
+	struct route route = {};
+	CUresult result = route_address(&route, address);
+
+	if (!result && is_another_hosts(&route, location)) {
+		if (!is_about_reading)
+			return find_managed(&route, address, size, &(bool){ false });
+		location = location_of(CU_DEVICE_CPU);
+	}
+	return result ?: remote_cuMemAdvise_v2(&route, address, size, advice, location);
 }
 
 CUresult cuMemAdvise(CUdeviceptr address, size_t size, CUmem_advise advice, CUdevice device)
@@ -43,12 +69,12 @@ CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t size, CUmemLocation l
 			       unsigned int flags, CUstream stream)
 {
 	struct route route = {};
-	CUresult result = route_stream(&route, &stream) ?: find_managed(&route, address, size);
+	bool is_here;
+	CUresult result =
+		route_stream(&route, &stream) ?: find_managed(&route, address, size, &is_here);
 
-	if (result)
+	if (result || !is_here || is_another_hosts(&route, location))
 		return result;
-	/* Changes that came later would bring the pages back from the GPU. */
-	share_send_at(route.host, address);
 	return remote_cuMemPrefetchAsync_v2(&route, address, size, location, flags, stream);
 }
 
@@ -67,7 +93,7 @@ CUresult cuMemDiscardBatchAsync(CUdeviceptr *addresses, size_t *sizes, size_t co
 			?: require(addresses && sizes && count && !flags && !route.stream->legacy);
 
 	for (size_t i = 0; i < count && !result; i++)
-		result = find_managed(&route, addresses[i], sizes[i]);
+		result = find_managed(&route, addresses[i], sizes[i], &(bool){ false });
 	return result;
 }
 

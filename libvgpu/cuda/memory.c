@@ -26,8 +26,10 @@ static CUresult free_remotely(const struct route *route, CUdeviceptr address, ui
 
 	if (result == CUDA_ERROR_NOT_READY) {
 		call.only_at = 0;
-		call.flags = CALL_COLLECTS;
+		if (route->context->freed_at < route->host->connection.work_end)
+			call.effects = CALL_SHOWS;
 		result = call_wait(route, &call);
+		route->context->freed_at = call.id;
 	}
 	if (!result)
 		route->context->quiet_at = call.end;
@@ -109,8 +111,7 @@ static CUresult allocate(struct allocation_request request, CUdeviceptr *address
 
 	result = allocation_add(allocation);
 	if (!result && request.managed)
-		result =
-			share_managed(&owner, &allocation, request.managed != CU_MEM_ATTACH_GLOBAL);
+		result = shared_begin(&owner, &allocation);
 	if (result) {
 		allocation_take(allocation.start, allocation.kind, &allocation);
 		free_remotely(&owner, reply.address, allocation.size);
@@ -161,16 +162,15 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 	switch (allocation.kind) {
 	case MEMORY_DEVICE:
 	case MEMORY_MANAGED:
+		if (allocation.kind == MEMORY_MANAGED)
+			shared_await(&allocation);
 		if (!allocation_take(address, allocation.kind, &allocation))
 			return CUDA_ERROR_INVALID_VALUE;
-		shares_end((struct share_filter){ .kinds = SHARE_MANAGED | SHARE_ATTACHED,
-						  .start = address },
-			   SHARE_ABANDON);
+		if (allocation.kind == MEMORY_MANAGED)
+			shared_end(&allocation);
 		address_release(allocation.device->host, address, allocation.size);
-		result = route_into(&route, allocation.context)
+		return route_into(&route, allocation.context)
 				 ?: free_remotely(&route, address, allocation.size);
-		allocation.device->host->shares.synchronisations++;
-		return result;
 	case MEMORY_POOLED:
 	case MEMORY_OF_GRAPH:
 		allocation_take(address, MEMORY_POOLED, &allocation);
@@ -222,19 +222,6 @@ CUresult memory_classify(const struct route *route, uint64_t address, uint64_t s
 		return CUDA_ERROR_INVALID_VALUE;
 	found->kind = MEMORY_PAGEABLE;
 	return CUDA_SUCCESS;
-}
-
-CUresult route_memory(struct route *route, CUdeviceptr address, size_t size)
-{
-	struct allocation found;
-	CUresult result = memory_classify(route, address, size, &found)
-				  ?: require(found.kind != MEMORY_PAGEABLE && !(address % size));
-
-	if (!result && found.kind == MEMORY_MANAGED)
-		share_send_at(route->host, address);
-	if (!result && found.kind == MEMORY_PINNED)
-		return share_map(route, &found, address, &(uint64_t){ 0 });
-	return result ?: require(is_on_device(found.kind) && found.device->host == route->host);
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/remote.h"
+#include "callback.h"
 #include "capture.h"
 #include "copy.h"
 #include "stream.h"
@@ -23,6 +24,26 @@ static void fill_here(const struct fill *fill)
 		for (size_t x = 0; x < fill->width; x++)
 			memcpy((char *)fill->address + y * fill->pitch + x * fill->element,
 			       &fill->value, fill->element);
+}
+
+static void fill_and_free(CUstream stream, CUresult status, void *fill)
+{
+	if (!status)
+		fill_here(fill);
+	free(fill);
+}
+
+/* The stream may be waiting for what the caller does next. */
+static CUresult queue_fill_here(const struct route *route, const struct fill *fill)
+{
+	struct fill *kept = malloc(sizeof(*kept));
+
+	if (!kept)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*kept = *fill;
+	return callback_queue(route, (struct callback){ .with_status = fill_and_free,
+							.if_dropped = free,
+							.data = kept });
 }
 
 static CUresult fill_there(const struct route *route, const struct fill *f)
@@ -64,20 +85,17 @@ static CUresult run(struct fill fill, CUstream stream)
 	if (result)
 		return result;
 
-	if (!is_on_device(side.in.kind) && !share_place_of(route.host, &side.in, fill.address) &&
+	if (!is_on_device(side.in.kind) && !shared_place_of(route.host, fill.address) &&
 	    !stream_is_capturing(&route)) {
-		result = stream_synchronize(&route);
-		if (!result)
-			fill_here(&fill);
-		return result;
+		result = queue_fill_here(&route, &fill);
+	} else {
+		result = require(!is_on_device(side.in.kind) || side.in.kind == MEMORY_MANAGED ||
+				 side.in.device->host == route.host) ?:
+			 side_find_twin(&route, &side, &extent) ?:
+			 shared_before_write(&route, fill.address);
+		fill.address = side.place.address;
+		result = result ?: fill_there(&route, &fill);
 	}
-
-	if (side.in.kind == MEMORY_MANAGED)
-		share_send_at(route.host, fill.address);
-	result = require(!is_on_device(side.in.kind) || side.in.device->host == route.host)
-			 ?: side_find_twin(&route, &side, &extent);
-	fill.address = side.place.address;
-	result = result ?: fill_there(&route, &fill);
 	if (!result && !fill.async &&
 	    (side.in.kind == MEMORY_MANAGED || !is_on_device(side.in.kind)))
 		return stream_synchronize(&route);

@@ -7,6 +7,7 @@
 #include "copy.h"
 #include "graph.h"
 #include "launch.h"
+#include "memop.h"
 #include "names.h"
 
 struct node {
@@ -14,7 +15,7 @@ struct node {
 	struct node_request request;
 	struct array arrays[NODE_ARRAYS];
 	void *arguments;
-	void *packed_here; /* the arguments, if they are to be freed */
+	void *packed_here, *mapped; /* copies of the arguments, to be freed */
 };
 
 /* The node runs in the context that it names, or else in the current one. */
@@ -59,9 +60,17 @@ static CUresult prepare_kernel(struct node *node, CUDA_KERNEL_NODE_PARAMS_v3 *ke
 		 choose_context(node, &kernel->ctx) ?:
 		 route_function(&node->route, &kernel->func) ?:
 		 pack_arguments(node, kernel);
-	return result
-		       ?: share_mentioned(&node->route, node->arguments,
-					  node->request.arguments_size);
+	result = result ?: shared_map_arguments(&node->route, node->arguments, node->request.arguments_size, &node->mapped);
+	node->arguments = node->mapped ?: node->arguments;
+	return result;
+}
+
+static CUresult prepare_memset(struct node *node, CUDA_MEMSET_NODE_PARAMS_v2 *fill)
+{
+	CUresult result = shared_map_mentioned(&node->route, &fill->dst, sizeof(fill->dst));
+
+	fill->dst = shared_place_of(node->route.host, fill->dst) ?: fill->dst;
+	return result;
 }
 
 static CUresult prepare_host(struct node *node, CUDA_HOST_NODE_PARAMS_v2 *host)
@@ -86,15 +95,13 @@ static CUresult prepare(struct node *node)
 			       ?: copy_prepare_node(&node->route, &parameters->memcpy.copyParams);
 	case CU_GRAPH_NODE_TYPE_MEMSET:
 		return choose_context(node, &parameters->memset.ctx)
-			       ?: share_mentioned(&node->route, &parameters->memset.dst,
-						  sizeof(CUdeviceptr));
+			       ?: prepare_memset(node, &parameters->memset);
 	case CU_GRAPH_NODE_TYPE_HOST:
 		return prepare_host(node, &parameters->host);
 	case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
 		return choose_context(node, &parameters->memOp.ctx) ?:
-		       require(parameters->memOp.paramArray && parameters->memOp.count <= BATCH_MAX_OPERATIONS) ?:
-		       share_mentioned(&node->route, parameters->memOp.paramArray,
-				       parameters->memOp.count * sizeof(CUstreamBatchMemOpParams));
+		       require(parameters->memOp.paramArray) ?:
+		       memops_prepare(&node->route, parameters->memOp.paramArray, parameters->memOp.count);
 	case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
 	case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
 		return UNSUPPORTED("a node for external semaphores");
@@ -128,6 +135,7 @@ static CUresult send(struct node *node, const CUgraphNode *dependencies,
 		 route_out(&node->route, parameters, visit_CUgraphNodeParams) ?:
 		 call_with_arrays(&node->route, &call, call_wait, node->arrays, NODE_ARRAYS);
 	free(node->packed_here);
+	free(node->mapped);
 	return result;
 }
 
@@ -196,7 +204,13 @@ static CUresult set(CUgraphExec executable, CUgraphNode handle, const CUgraphNod
 	if (result)
 		return result;
 	node.request.parameters = *parameters;
-	return send(&node, NULL, NULL, &reply, NULL);
+	result = send(&node, NULL, NULL, &reply, NULL);
+	if (!result && executable && parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY)
+		return shared_note_copy(node.route.host, executable, handle,
+					&node.request.parameters.memcpy.copyParams);
+	if (!result && executable && parameters->type == CU_GRAPH_NODE_TYPE_GRAPH)
+		return shared_note_graph(&node.route, executable, handle, parameters->graph.graph);
+	return result;
 }
 
 CUresult node_set(CUgraphNode node, const CUgraphNodeParams *parameters)

@@ -39,11 +39,11 @@ static uint64_t ask(const struct query *query, CUpointer_attribute attribute,
 	return value;
 }
 
-/* Pinned memory is shared when its address is used. Registered memory has none until it is. */
+/* Memory is shared when its address is used. */
 static uint64_t device_address(const struct query *query)
 {
-	if (query->in.kind == MEMORY_REGISTERED)
-		return query->route.host ? share_twin_of(query->route.host, query->address) : 0;
+	if (query->in.kind == MEMORY_REGISTERED && query->route.host)
+		return shared_place_of(query->route.host, query->address) ?: query->address;
 	return query->in.kind == MEMORY_PAGEABLE ? 0 : query->address;
 }
 
@@ -135,7 +135,7 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 
 	if (!result && attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER &&
 	    !is_on_device(query.in.kind))
-		result = share_map(&query.route, &query.in, address, &(uint64_t){ 0 });
+		result = shared_map(&query.route, &query.in, address, &(uint64_t){ 0 });
 	return result ?:
 	       require(!wants_address || answer(attribute, &query).value) ?:
 	       store(data, answer(attribute, &query));

@@ -73,6 +73,8 @@ CUresult program_find(const struct program *program, const char *name, uint32_t 
 
 CUresult module_find(struct route *route, CUmodule handle, struct module **module);
 CUresult library_find(CUlibrary handle, struct library **library);
+/* Loads it on the route's host, unless that has it. */
+CUresult library_send(const struct route *route, struct library *library);
 /* Forgets the variables of a module or a library. */
 void variables_drop(uint64_t owner);
 

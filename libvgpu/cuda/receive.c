@@ -95,15 +95,6 @@ static bool receive_output(struct connection *connection, const struct frame *fr
 	return true;
 }
 
-static bool receive_changes(struct connection *connection, const struct frame *frame)
-{
-	struct twins *twins = &container_of(connection, struct host, connection)->shares.twins;
-
-	return frame->length <= sizeof(twins->incoming) &&
-	       receive_bytes(connection, twins->incoming, frame->length) &&
-	       twins_apply(twins, frame->id, frame->length / sizeof(struct line));
-}
-
 static bool receive_milestone(struct connection *connection, const struct frame *frame)
 {
 	uint32_t count;
@@ -150,7 +141,8 @@ static bool take_frame(struct connection *connection, struct frame frame)
 	case FRAME_OUTPUT:
 		return receive_output(connection, &frame);
 	case FRAME_CHANGES:
-		return receive_changes(connection, &frame);
+	case FRAME_IDLE:
+		return shared_receive(connection, &frame);
 	case FRAME_HOST_FUNCTION:
 		callback = host_function_find(frame.offset);
 		return !frame.length &&
@@ -208,10 +200,16 @@ static bool should_listen(struct connection *connection)
 
 static void wake_successor(struct connection *connection)
 {
+	struct waiter *waiter;
+
 	if (connection->reading)
 		return;
-	if (!TAILQ_EMPTY(&connection->waiters))
-		pthread_cond_signal(&TAILQ_FIRST(&connection->waiters)->woken);
+	/* One that is still sending may be held up by one that sleeps. */
+	TAILQ_FOREACH(waiter, &connection->waiters, others)
+		if (waiter->asleep)
+			break;
+	if (waiter)
+		pthread_cond_signal(&waiter->woken);
 	else if (should_listen(connection))
 		pthread_cond_signal(&connection->listener_woken);
 }
@@ -230,7 +228,8 @@ CUresult receive_await(struct connection *connection, struct waiter *waiter)
 	trace_round_trip(connection->name);
 	pthread_mutex_lock(&connection->lock);
 	while (!waiter->done && !connection->ended) {
-		if (connection->reading)
+		waiter->asleep = connection->reading;
+		if (waiter->asleep)
 			pthread_cond_wait(&waiter->woken, &connection->lock);
 		else
 			take_a_turn(connection);
@@ -239,6 +238,16 @@ CUresult receive_await(struct connection *connection, struct waiter *waiter)
 	wake_successor(connection);
 	pthread_mutex_unlock(&connection->lock);
 	return trace_end(waiter->done ? waiter->result : CONNECTION_LOST);
+}
+
+bool receive_is_awaited(struct connection *connection)
+{
+	bool is_awaited;
+
+	pthread_mutex_lock(&connection->lock);
+	is_awaited = !TAILQ_EMPTY(&connection->waiters);
+	pthread_mutex_unlock(&connection->lock);
+	return is_awaited;
 }
 
 void receive_poll(struct connection *connection)

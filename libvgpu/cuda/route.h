@@ -38,7 +38,6 @@ CUresult route_new_memory(struct route *route, const CUmemLocation *location,
 /* These need a route that is decided. A kernel becomes its function in the route's context. */
 CUresult route_function(struct route *route, CUfunction *function);
 CUresult route_kernel(struct route *route, CUkernel *kernel);
-CUresult route_memory(struct route *route, CUdeviceptr address, size_t size);
 
 /* Translate a value for the route's host, having checked that all in it is there; and back. */
 CUresult route_out(const struct route *route, void *value, visit_fn *visit);

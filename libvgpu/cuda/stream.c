@@ -196,17 +196,6 @@ CUresult cuStreamQuery(CUstream handle)
 	return route_stream(&route, &handle) ?: capture_permits() ?: query(&route);
 }
 
-CUresult cuStreamBatchMemOp_v2(CUstream handle, unsigned int count,
-			       CUstreamBatchMemOpParams *operations, unsigned int flags)
-{
-	struct route route = {};
-
-	return route_stream(&route, &handle) ?:
-	       require((operations || !count) && count <= BATCH_MAX_OPERATIONS) ?:
-	       share_mentioned(&route, operations, count * sizeof(*operations)) ?:
-	       remote_cuStreamBatchMemOp_v2(&route, handle, count, operations, flags);
-}
-
 CUresult cuStreamGetPriority(CUstream handle, int *priority)
 {
 	struct stream *stream;

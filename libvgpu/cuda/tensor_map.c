@@ -14,7 +14,7 @@ static CUresult encode(CUtensorMap *map, struct tensor_map_request *request)
 
 	return route_current(&route) ?:
 	       require(map && !((uintptr_t)map % 64)) ?:
-	       share_mentioned(&route, &request->address, sizeof(request->address)) ?:
+	       shared_map_mentioned(&route, &request->address, sizeof(request->address)) ?:
 	       call_cached(&route, &call);
 }
 

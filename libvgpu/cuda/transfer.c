@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "host.h"
 #include "link/durable.h"
 #include "transfer.h"
 
@@ -84,6 +85,20 @@ uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_
 	return context;
 }
 
+bool transfer_any_queued(struct connection *connection,
+			 bool (*fits)(const struct transfer *transfer, void *argument),
+			 void *argument)
+{
+	struct transfer *transfer;
+
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_FOREACH(transfer, &connection->transfers, others)
+		if (transfer->queued && fits(transfer, argument))
+			break;
+	pthread_mutex_unlock(&connection->lock);
+	return transfer;
+}
+
 /* With @id 0, any that is queued. */
 static struct transfer *find(struct connection *connection, uint64_t id)
 {
@@ -164,6 +179,10 @@ static bool offer_chunk(struct connection *connection, struct transfer *transfer
 
 	if (frame->offset >= size || chunk->count)
 		return false;
+	if (transfer->is_searched && !transfer->has_mentions)
+		transfer->has_mentions = shared_is_mentioned(
+			container_of(connection, struct host, connection),
+			(char *)transfer->memory.address + frame->offset, length);
 	if (frame->result && connection->link->ops->window_open &&
 	    place_is_contiguous(&transfer->memory, &transfer->extent))
 		pin(connection->link, transfer, chunk, frame->offset, length);

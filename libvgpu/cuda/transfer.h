@@ -19,6 +19,8 @@ struct transfer {
 	struct extent extent;
 	struct callback callback;
 	uint64_t context;
+	bool is_searched;  /* for addresses, as each chunk leaves and is in the cache anyway */
+	bool has_mentions;
 
 	uint64_t id;
 	bool queued;
@@ -41,6 +43,10 @@ uint64_t transfer_queue(struct connection *connection, const struct transfer *tr
  */
 uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_t size,
 			  uint64_t *before);
+
+bool transfer_any_queued(struct connection *connection,
+			 bool (*fits)(const struct transfer *transfer, void *argument),
+			 void *argument);
 
 /* For the thread that reads the link. */
 bool transfer_receive(struct connection *connection, const struct frame *frame);

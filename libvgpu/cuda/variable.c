@@ -18,7 +18,7 @@ static CUresult note(const struct route *route, struct allocation variable, CUde
 				    &managed);
 		variable.kind = managed ? MEMORY_MANAGED : MEMORY_VARIABLE;
 		result = memory_record(variable)
-				 ?: (managed ? share_managed(route, &variable, false)
+				 ?: (managed ? shared_begin(route, &variable)
 					     : CUDA_SUCCESS);
 	}
 	pthread_mutex_unlock(&route->host->locks.variables);
@@ -32,9 +32,8 @@ static CUresult note(const struct route *route, struct allocation variable, CUde
 
 void variables_drop(uint64_t owner)
 {
-	shares_end((struct share_filter){ .kinds = SHARE_MANAGED | SHARE_ATTACHED, .owner = owner },
-		   SHARE_ABANDON);
 	allocations_drop(NULL, owner);
+	shared_end_managed(NULL, owner);
 }
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handle, const char *name)
@@ -49,6 +48,10 @@ CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handl
 
 	if (result)
 		return result;
+	/* A library's managed variable is one for all hosts. */
+	if (module->library && machine.host_count > 1 &&
+	    !cuLibraryGetManaged(address, size, handle_of(module->library), name))
+		return CUDA_SUCCESS;
 	module->has_variables = true;
 	variable.start = start;
 	variable.context = route.context;
@@ -64,7 +67,25 @@ CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary handle
 		       ?: cuModuleGetGlobal_v2(address, size, module, name);
 }
 
-/* There is one, on the host that loaded the library first. A runtime asks before any context. */
+/* A host that cannot load the library runs none of its kernels. */
+static CUresult join_on_host(struct host *host, struct library *library,
+			     const struct allocation *variable, const char *name)
+{
+	struct route route = { .host = host };
+	CUresult result = CUDA_SUCCESS;
+	CUdeviceptr there;
+	size_t size;
+
+	pthread_mutex_lock(&host->locks.variables);
+	if (!shared_place_of(host, variable->start) && !library_send(&route, library) &&
+	    !remote_cuLibraryGetManaged(&route, &there, &size, handle_of(library), name))
+		result = require(size == variable->size)
+				 ?: shared_join_variable(host, variable, there);
+	pthread_mutex_unlock(&host->locks.variables);
+	return host->connection.lost ? CUDA_SUCCESS : result;
+}
+
+/* Its address is that on the host that loaded the library first. A runtime asks before any context. */
 CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary handle, const char *name)
 {
 	struct allocation variable = { .kind = MEMORY_MANAGED, .owner = (uintptr_t)handle };
@@ -82,7 +103,10 @@ CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary handl
 	library->has_variables = true;
 	variable.start = start;
 	variable.device = library->home;
-	return note(&route, variable, address, size);
+	result = note(&route, variable, address, size);
+	for (unsigned int i = 0; i < machine.device_count && !result && variable.size; i++)
+		result = join_on_host(machine.devices[i].host, library, &variable, name);
+	return result;
 }
 
 CUresult cuModuleGetTexRef(CUtexref *reference, CUmodule handle, const char *name)

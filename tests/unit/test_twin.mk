@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: MIT
-$(B)/tests/unit/test_twin: $(call objects,libvgpu/api/twin.c)
+$(B)/tests/unit/test_twin: $(TWIN_OBJECTS)

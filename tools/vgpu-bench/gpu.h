@@ -25,6 +25,7 @@
 	X(cuMemHostAlloc)                                                                          \
 	X(cuMemFreeHost)                                                                           \
 	X(cuMemHostGetDevicePointer_v2)                                                            \
+	X(cuMemsetD8Async)                                                                         \
 	X(cuMemcpyHtoD_v2)                                                                         \
 	X(cuMemcpyDtoH_v2)                                                                         \
 	X(cuMemcpyHtoDAsync_v2)                                                                    \

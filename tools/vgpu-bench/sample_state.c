@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What calls cost when the program has much state: many live objects, or much shared memory. */
-#include <string.h>
-
+/* What calls cost when the program has many live objects. */
 #include "gpu.h"
 #include "sample.h"
 
@@ -10,9 +8,6 @@
 #define KERNELS_PER_MODULE FEW
 #define CALLS_IN_A_RUN MANY
 #define REPEATS 3
-
-#define SHARED_SIZE GIB
-#define MAPPED_LAUNCHES_IN_A_RUN 10
 
 /* A run uses every live object of its kind in turn. */
 struct live {
@@ -78,63 +73,4 @@ void sample_scaling(void)
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		sample_print(sample_time(kinds[i].use, &live, REPEATS) / with_few[i],
 			     "many_%s_x_few", kinds[i].name);
-}
-
-/* In microseconds a launch. The final synchronisation is left out, and timed by itself. */
-static double time_launches(unsigned int count)
-{
-	uint64_t start = vgpu_now_ns();
-
-	for (unsigned int i = 0; i < count; i++)
-		gpu_launch(gpu.kernel, i);
-	return (double)(vgpu_now_ns() - start) / NSEC_PER_USEC / count;
-}
-
-static double time_sync(void)
-{
-	uint64_t start = vgpu_now_ns();
-
-	gpu_sync();
-	return (double)(vgpu_now_ns() - start) / NSEC_PER_MSEC;
-}
-
-static void sample_managed(void)
-{
-	CUdeviceptr managed;
-	double plain;
-
-	time_launches(CALLS_IN_A_RUN);
-	gpu_sync();
-	plain = time_launches(CALLS_IN_A_RUN);
-	gpu_sync();
-
-	MUST(cuMemAllocManaged, &managed, SHARED_SIZE, CU_MEM_ATTACH_GLOBAL);
-	memset((void *)managed, 1, SHARED_SIZE);
-	time_launches(1);
-	gpu_sync();
-	sample_print(time_launches(1) / 1000, "managed_first_launch_ms");
-	sample_print(time_launches(CALLS_IN_A_RUN) / plain, "managed_launch_x_plain");
-	sample_print(time_sync(), "managed_sync_ms");
-	MUST(cuMemFree_v2, managed);
-}
-
-static void sample_mapped(void)
-{
-	CUdeviceptr on_device;
-	void *mapped;
-
-	MUST(cuMemHostAlloc, &mapped, SHARED_SIZE, CU_MEMHOSTALLOC_DEVICEMAP);
-	MUST(cuMemHostGetDevicePointer_v2, &on_device, mapped, 0);
-	memset(mapped, 1, SHARED_SIZE);
-	time_launches(1);
-	gpu_sync();
-	sample_print(time_launches(MAPPED_LAUNCHES_IN_A_RUN), "mapped_launch_us");
-	sample_print(time_sync(), "mapped_sync_ms");
-	MUST(cuMemFreeHost, mapped);
-}
-
-void sample_sharing(void)
-{
-	sample_managed();
-	sample_mapped();
 }

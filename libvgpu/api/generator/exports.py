@@ -61,9 +61,6 @@ def forwarder(call: Call) -> str:
 
     steps = steps_for(DESTINATIONS) + [step for p in parameters if (step := host_step(call, p))]
     steps = (steps or ["route_current(&route)"]) + steps_for(PASSENGERS)
-    for p in parameters:
-        if size := call.find(p, r"(\d+)"):
-            steps.append(f"route_memory(&route, {p.name}, {size})")
 
     every = values.of(call)
     needed = [v for v in every if v.is_string or (v.by_pointer and not v.count)]

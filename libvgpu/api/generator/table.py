@@ -8,9 +8,9 @@ from pathlib import Path
 from .headers import Headers, Parameter, Prototype
 
 CLASSES = {"local", "cached", "queued", "waited", "unsupported"}
-EFFECTS = {"syncs", "sets", "holds", "works"}
+EFFECTS = {"syncs", "shows", "sets", "holds", "works"}
 FLAGS = EFFECTS | {"wrapped", "tells"}
-PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\d+|\[.+]|(of|beside|as):.+")
+PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\[.+]|(of|beside|as):.+")
 FIRST_NUMBER = 100
 REASONS = {
     "planned": "Not written yet.",

@@ -2,6 +2,8 @@
 /* From the addresses of a kernel to the host's, refusing what a GPU would. */
 #include "warp.h"
 
+#define REPORTED_PAGE_SIZE (4 * KIB)
+
 static const char *const space_names[] = { "generic", "global", "constant",
 					   "shared",  "local",	"parameter" };
 
@@ -9,7 +11,7 @@ static const struct ptx_view *global_view(struct ptx_run *run, u64 address)
 {
 	static const struct ptx_view nothing;
 	const struct ptx_launch *launch = run->launch;
-	struct ptx_range range;
+	struct ptx_range range = {};
 	struct ptx_view *view;
 
 	for (view = run->ranges; view < run->ranges + PTX_CACHED_RANGES; view++)
@@ -18,7 +20,11 @@ static const struct ptx_view *global_view(struct ptx_run *run, u64 address)
 	if (!launch->hooks->resolve(launch->context, address, &range))
 		return &nothing;
 	view = &run->ranges[run->next_range++ % PTX_CACHED_RANGES];
-	*view = (struct ptx_view){ range.start, range.size, range.host, 0, range.writable };
+	*view = (struct ptx_view){ .start = range.start,
+				   .size = range.size,
+				   .host = range.host,
+				   .writable = range.writable && !range.watched,
+				   .watched = range.writable && range.watched };
 	return view;
 }
 
@@ -35,16 +41,34 @@ static __always_inline struct ptx_view find_view(struct ptx_warp *warp, enum ptx
 	}
 	switch (space) {
 	case PTX_SHARED:
-		return (struct ptx_view){ start, run->shared_bytes, warp->block->shared, 0, true };
+		return (struct ptx_view){ start, run->shared_bytes, warp->block->shared, 0, true, false };
 	case PTX_LOCAL:
 		return (struct ptx_view){ start, ptx_frame(warp)->local_end, warp->local,
-					  warp->local_stride, true };
+					  warp->local_stride, true, false };
 	case PTX_PARAM:
 		return (struct ptx_view){ start, ALIGN_UP(run->launch->kernel->param_bytes, 16UL),
-					  run->params, 0, false };
+					  run->params, 0, false, false };
 	default:
 		return *global_view(run, address);
 	}
+}
+
+void ptx_report_writes(struct ptx_run *run)
+{
+	while (run->written_count)
+		run->launch->hooks->written(run->written[--run->written_count], REPORTED_PAGE_SIZE);
+}
+
+static void note_write(struct ptx_run *run, u64 address)
+{
+	u64 page = ALIGN_DOWN(address, REPORTED_PAGE_SIZE);
+
+	if (run->written_count && run->written[run->written_count - 1] == page)
+		return;
+	/* Only a run of matrix stores has so many, and it stores each line as it goes. */
+	if (run->written_count == ARRAY_SIZE(run->written))
+		ptx_report_writes(run);
+	run->written[run->written_count++] = page;
 }
 
 void *ptx_locate(struct ptx_warp *warp, u32 lane, enum ptx_space space, u64 address, size_t size,
@@ -53,10 +77,14 @@ void *ptx_locate(struct ptx_warp *warp, u32 lane, enum ptx_space space, u64 addr
 	struct ptx_view view = find_view(warp, space, address);
 	u64 offset = address - view.start;
 
-	if (size > view.size || offset > view.size - size || (write && !view.writable))
+	if (size > view.size || offset > view.size - size || (write && !view.writable && !view.watched))
 		ptx_fault(warp, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
 			  "illegal %zu-byte %s of %s address %#lx", size, write ? "write" : "read",
 			  space_names[space], address);
+	if (write && view.watched) {
+		note_write(warp->run, address);
+		note_write(warp->run, address + size - 1);
+	}
 	return view.host + lane * view.lane_stride + offset;
 }
 
@@ -129,6 +157,8 @@ void ptx_translate(struct ptx_warp *warp, const struct ptx_insn *insn, u32 mask,
 	struct ptx_view view = find_view(warp, insn->space, first);
 	u32 strays;
 
+	if (unlikely(warp->run->written_count))
+		ptx_report_writes(warp->run);
 	if (insn->wide_address)
 		strays = translate_wide(bases, displacement(warp, insn), address_mask(insn), &view,
 					size, (uintptr_t *)host);
@@ -209,5 +239,7 @@ static PTX_VECTOR int find_any_runs(struct ptx_warp *warp, const struct ptx_insn
 int ptx_find_runs(struct ptx_warp *warp, const struct ptx_insn *insn, u32 size, bool write,
 		  char **host)
 {
+	if (unlikely(warp->run->written_count))
+		ptx_report_writes(warp->run);
 	return find_any_runs(warp, insn, size, write, host);
 }

@@ -108,6 +108,7 @@ struct ptx_range {
 	uint64_t size;
 	void *host;
 	bool writable;
+	bool watched; /* each write to it is reported */
 };
 
 /* One mipmap level. Slices, layers and cube faces (6 a layer) lie pitch * height bytes apart. */
@@ -132,6 +133,8 @@ struct ptx_texture {
 struct ptx_hooks {
 	/* Finds the allocation around @address. The answer is kept until ptx_run() returns. */
 	bool (*resolve)(void *context, uint64_t address, struct ptx_range *range);
+	/* After a write to a watched range, and before the next access to any memory. */
+	void (*written)(uint64_t address, size_t size);
 	/* The text of one printf (STDOUT_FILENO) or failed assertion (STDERR_FILENO). */
 	void (*print)(void *context, int fd, const char *text, size_t length);
 	/* Device malloc: 16-byte aligned and known to resolve, or 0. */

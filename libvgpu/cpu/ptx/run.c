@@ -213,6 +213,7 @@ CUresult ptx_run(const struct ptx_launch *launch, u64 first, u64 count, u64 *ins
 	fesetenv(FE_DFL_ENV);
 	result = try_blocks(&run, first, count);
 	fesetenv(&callers);
+	ptx_report_writes(&run);
 	*instructions = run.instructions;
 	if (run.message)
 		fclose(run.message);

@@ -83,7 +83,8 @@ struct ptx_view {
 	u64 size;
 	char *host;
 	size_t lane_stride;
-	bool writable;
+	bool writable; /* with no more ado */
+	bool watched;  /* writable too, but writes are reported */
 };
 
 struct ptx_run {
@@ -97,6 +98,8 @@ struct ptx_run {
 	struct ptx_frame *spare_frames;
 	struct ptx_view ranges[PTX_CACHED_RANGES];
 	unsigned int next_range;
+	u64 written[2 * PTX_LANES]; /* pages of watched ranges that are yet to be reported */
+	unsigned int written_count;
 	FILE *message; /* what printf is composing, in message_text */
 	char *message_text;
 	size_t message_length;
@@ -115,6 +118,9 @@ _Noreturn void ptx_fault(struct ptx_warp *warp, u32 lane, CUresult result, const
 void ptx_check_abort(struct ptx_run *run);
 struct ptx_frame *ptx_new_frame(struct ptx_run *run, size_t register_bytes);
 void ptx_reserve_local(struct ptx_warp *warp, size_t bytes);
+
+/* address.c */
+void ptx_report_writes(struct ptx_run *run);
 
 /* warp.c */
 void ptx_warp_reset(struct ptx_warp *warp, u32 lanes);

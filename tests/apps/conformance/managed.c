@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Managed memory. The host leaves it alone while kernels run, as some GPUs require. */
+/* Managed memory. */
 #include "graphs.h"
 
 #define CELLS 40
@@ -10,7 +10,7 @@ CASE(managed, attributes_say_what_works_remotely, VGPU_ONLY)
 	open_device(0);
 	EXPECT(device_attribute(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY));
 	EXPECT(device_attribute(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY));
-	EXPECT(!device_attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS));
+	EXPECT(device_attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS));
 	EXPECT(!device_attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS));
 	EXPECT(!device_attribute(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED));
 	EXPECT(!device_attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM));
@@ -120,7 +120,7 @@ static void *launch_elsewhere(void *word)
 	return NULL;
 }
 
-CASE(managed, may_change_after_another_threads_launch, VGPU_ONLY)
+CASE(managed, may_change_after_another_threads_launch, 0)
 {
 	uint32_t *managed;
 

@@ -164,7 +164,7 @@ static bool draw_partner(const struct party *party, const struct span *span, str
 	return can_use(party, partner) && !overlap(span, partner);
 }
 
-static void draw_way(struct reference *reference)
+static void draw_way(struct reference *reference, int device)
 {
 	choices ways = RANGE(ARGUMENT, SHARED_TABLE);
 
@@ -174,6 +174,9 @@ static void draw_way(struct reference *reference)
 		ways &= ~ONE(BY_NAME);
 	else if (one_in(2))
 		ways = ONE(BY_NAME);
+	/* vgpu's limit: another host has the variable elsewhere, and only arguments are mended. */
+	if (is(reference->span.buffer, ONE(VARIABLE)) && device)
+		ways &= ~RANGE(SMALL_TABLE, SHARED_TABLE);
 	if (drawn.large_tables == MAX_LARGE_TABLES)
 		ways &= ~ONE(LARGE_TABLE);
 	reference->way = choose(ways, ARGUMENT);
@@ -213,8 +216,8 @@ static struct op *new_op(const struct party *party, const struct span *span, enu
 	if (op.engine != COPY && op.engine != MEMSET && one_in(2))
 		op.slope = below(256);
 	if (op.engine == KERNEL) {
-		draw_way(&op.to);
-		draw_way(&op.from);
+		draw_way(&op.to, op.device);
+		draw_way(&op.from, op.device);
 	}
 	if (copies && one_in(2))
 		drawn.recent[below(RECENT)] = op.to.span;

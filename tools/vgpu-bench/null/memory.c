@@ -2,6 +2,7 @@
 /* Every kind of memory is this process's own. A header before each block holds its size. */
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include "base/util.h"
 #include "null.h"
@@ -18,6 +19,8 @@ struct header {
 
 static atomic_flag busy;
 static struct header *free_slots;
+static struct iovec read_mostly[16];
+static _Atomic size_t read_mostly_count;
 
 static void lock(void)
 {
@@ -77,7 +80,36 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags)
 {
-	return allocate(address, size, MAP_PRIVATE);
+	return allocate(address, MAX(size, SLOT_SIZE), MAP_SHARED);
+}
+
+CUresult cuMemAdvise_v2(CUdeviceptr address, size_t size, CUmem_advise advice,
+			CUmemLocation location)
+{
+	size_t count = read_mostly_count;
+
+	if (advice != CU_MEM_ADVISE_SET_READ_MOSTLY || count == ARRAY_SIZE(read_mostly))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	read_mostly[count] = (struct iovec){ (void *)address, size };
+	read_mostly_count++;
+	return CUDA_SUCCESS;
+}
+
+/* As on a GPU, a write to memory that is read mostly unmaps the host's copy. */
+static CUresult written(CUdeviceptr address, size_t size)
+{
+	uint64_t page = ALIGN_DOWN(address, HEADER_SIZE);
+
+	for (size_t i = 0; i < read_mostly_count; i++)
+		if (address - (uintptr_t)read_mostly[i].iov_base < read_mostly[i].iov_len)
+			madvise((void *)page, address + size - page, MADV_DONTNEED);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
+{
+	memset((void *)to, value, size);
+	return written(to, size);
 }
 
 /* Shared pages, as NVIDIA's are. */
@@ -91,6 +123,9 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 	struct header *header = header_of(address);
 
 	if (HEADER_SIZE + header->size > SLOT_SIZE) {
+		for (size_t i = 0; i < read_mostly_count; i++)
+			if ((uintptr_t)read_mostly[i].iov_base - address < header->size)
+				read_mostly[i].iov_len = 0;
 		munmap(header, HEADER_SIZE + header->size);
 		return CUDA_SUCCESS;
 	}
@@ -139,7 +174,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, uns
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
 	memcpy((void *)to, (void *)from, size);
-	return CUDA_SUCCESS;
+	return written(to, size);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)

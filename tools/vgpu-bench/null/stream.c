@@ -74,6 +74,11 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+	return CUDA_SUCCESS;
+}
+
 CUresult cuEventSynchronize(CUevent event)
 {
 	return CUDA_SUCCESS;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "api/fault.h"
 #include "api/monitor.h"
 #include "api/node.h"
 #include "api/peer.h"
@@ -8,7 +9,7 @@
 #include "context.h"
 #include "dispatch.h"
 #include "session.h"
-#include "share.h"
+#include "shared/shared.h"
 #include "translate.h"
 
 static const struct handler operations[] = {
@@ -24,7 +25,7 @@ static const struct handler operations[] = {
 	[OP_ALLOCATE] = { serve_allocate, sizeof(struct allocation_request) },
 	[OP_FREE] = { serve_free, sizeof(struct free_request) },
 	[OP_MONITOR] = { serve_monitor, sizeof(struct monitor_request) },
-	[OP_UNSHARE] = { serve_unshare, sizeof(uint64_t) },
+	[OP_UNSHARE] = { serve_unshare, sizeof(struct unshare_request) },
 	[OP_NODE] = { serve_node, sizeof(struct node_request) },
 	[OP_HOST_FUNCTION] = { serve_host_function, sizeof(struct host_function_request) },
 	[OP_CAPTURE_INFO] = { serve_capture_info, sizeof(CUstream) },
@@ -35,6 +36,8 @@ static const struct handler operations[] = {
 				   sizeof(struct pointer_attribute_request) },
 	[OP_QUERY] = { serve_query, sizeof(struct query_request) },
 	[OP_MILESTONE] = { serve_milestone, sizeof(struct milestone_request) },
+	[OP_MARK] = { serve_mark, sizeof(uint64_t) },
+	[OP_GRAPH_COPIES] = { serve_graph_copies, sizeof(CUgraph) },
 	[OP_PEER_LISTEN] = { serve_peer_listen, sizeof(struct peer_meeting_request) },
 	[OP_PEER_CONNECT] = { serve_peer_connect, sizeof(struct peer_meeting_request) },
 	[OP_PEER_COPY] = { serve_peer_copy, sizeof(struct peer_copy_request) },
@@ -163,7 +166,7 @@ static void report_failure(const struct call_header *header, CUresult result)
 {
 	uint64_t failure = header->context << 16 | result;
 
-	if (failure == last_failure)
+	if (failure == last_failure && is_fault(result))
 		return;
 	last_failure = failure;
 	session_send((struct frame){ .type = FRAME_FAILED,
@@ -199,9 +202,10 @@ void call_run(struct call_header *header, uint64_t id)
 	call.reply_size = 0;
 
 	session.usage->calls++;
+	shared_meet_call();
 	result = serve(header, &call);
-	if (!result && header->flags & CALL_COLLECTS)
-		shares_collect();
+	if (header->flags & CALL_COLLECTS && result != CUDA_ERROR_NOT_READY)
+		shared_collect();
 	if (call.waited)
 		send_reply(&call, id, result);
 	else if (result)

@@ -4,7 +4,7 @@
 #include "channel.h"
 #include "dispatch.h"
 #include "session.h"
-#include "share.h"
+#include "shared/shared.h"
 
 /* Guards the list and each chunk's "awaited". An awaited chunk belongs to the reader. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -176,7 +176,7 @@ void channel_call_back(struct frame frame)
 {
 	struct channel channel;
 
-	shares_collect();
+	shared_collect();
 	channel_open(&channel, frame.id, 0, DOWNLOAD, NULL);
 	expect(chunk_of(&channel, 0));
 	session_send(frame, NULL);

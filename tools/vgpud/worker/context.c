@@ -4,9 +4,8 @@
 #include "driver.h"
 #include "ledger.h"
 #include "mail.h"
-#include "managed.h"
 #include "session.h"
-#include "share.h"
+#include "shared/shared.h"
 #include "translate.h"
 #include "watch.h"
 
@@ -83,7 +82,7 @@ static void drop_stopgap(void)
 	stopgap = NULL;
 }
 
-static struct context *enter_any(void)
+struct context *context_enter_any(void)
 {
 	struct context *entered = NULL;
 
@@ -96,6 +95,21 @@ static struct context *enter_any(void)
 	return entered;
 }
 
+bool contexts_all(bool (*holds)(struct context *context))
+{
+	bool all = true;
+
+	for (struct context *each = contexts, *entered; each && all; each = each->next) {
+		uint64_t handle = each->handle;
+
+		if (!handle || context_enter(handle, &entered))
+			continue;
+		all = holds(entered);
+		context_leave(entered);
+	}
+	return all;
+}
+
 CUresult context_lend(struct call *call, CUresult (*serve)(struct call *call))
 {
 	struct context *lent;
@@ -105,7 +119,7 @@ CUresult context_lend(struct call *call, CUresult (*serve)(struct call *call))
 		return serve(call);
 
 	pthread_mutex_lock(&opening);
-	lent = enter_any();
+	lent = context_enter_any();
 	result = lent ? CUDA_SUCCESS : serve_in_stopgap(call, serve);
 	pthread_mutex_unlock(&opening);
 	if (!lent)
@@ -171,6 +185,7 @@ CUresult serve_context_open(struct call *call)
 	context->handle = request->context;
 	drop_stopgap();
 	pthread_mutex_unlock(&opening);
+	shared_find_context();
 	return CUDA_SUCCESS;
 }
 
@@ -205,8 +220,7 @@ CUresult serve_context_close(struct call *call)
 	watches_drop(context);
 	pthread_rwlock_wrlock(&context->users);
 	mail_close(context);
-	shares_drop(context);
-	managed_close_context(context->real);
+	shared_leave_context(context);
 	lanes_close(&context->lanes);
 	staging_pool_empty(&context->staging);
 	driver.cuCtxSetCurrent(NULL);
@@ -218,5 +232,6 @@ CUresult serve_context_close(struct call *call)
 	pthread_mutex_lock(&opening);
 	context->real = NULL;
 	pthread_mutex_unlock(&opening);
+	shared_find_context();
 	return result;
 }

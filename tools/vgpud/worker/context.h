@@ -19,12 +19,19 @@ struct context {
 	struct lanes lanes;
 	struct mailbox *mailbox; /* made for the first letter */
 	CUdeviceptr mailbox_on_device;
+	LIST_HEAD(share_list, share) shares; /* that are registered in it */
+	CUevent mark;
 	struct context *next;
 };
 
 /* Makes a context current on this thread, and keeps it open until context_leave(). */
 CUresult context_enter(uint64_t handle, struct context **entered);
 void context_leave(struct context *context);
+
+/* Any that is open, or NULL. */
+struct context *context_enter_any(void);
+/* Enters each that is open, until @holds returns false. */
+bool contexts_all(bool (*holds)(struct context *context));
 
 /* For a caller that knows @context to stay open. */
 CUresult context_make_current(const struct context *context);

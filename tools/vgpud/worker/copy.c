@@ -12,6 +12,7 @@
 #include "mail.h"
 #include "piece.h"
 #include "session.h"
+#include "shared/shared.h"
 #include "translate.h"
 
 static CUresult upload_chunks(struct channel *channel, const struct copy_request *copy,
@@ -115,10 +116,12 @@ static CUresult serve_copy(struct call *call, enum direction direction)
 	if (!handle_find(HANDLE_STREAM, copy->stream, &stream))
 		return CUDA_ERROR_INVALID_HANDLE;
 
-	/* Bytes that go through a window could overtake mail for the same memory. */
+	/* Bytes that go through a window could overtake mail, and any could overtake changes. */
 	if (copy->flags & COPY_IN_ORDER ||
-	    (copy->transfer && direction == DOWNLOAD && mail_is_pending()))
+	    (copy->transfer && direction == DOWNLOAD && (mail_is_pending() || shared_exists()))) {
 		result = driver.cuStreamSynchronize(stream);
+		shared_collect();
+	}
 	if (!result)
 		result = copy->transfer ? copy_blocking(call->context, copy, direction, stream)
 					: copy_inline(call, copy, direction, stream);

@@ -18,7 +18,7 @@
 #include "link/durable.h"
 #include "mail.h"
 #include "session.h"
-#include "share.h"
+#include "shared/shared.h"
 #include "watch.h"
 
 #define TICK_NS (250 * NSEC_PER_USEC)
@@ -26,6 +26,14 @@
 #define STARVING_NS (100 * NSEC_PER_USEC)
 #define MAX_THREADS 4096
 #define CREDIT_STEP (CALL_RING_SIZE / 4)
+
+struct call_ahead {
+	uint64_t id;
+	union {
+		struct call_header header;
+		char bytes[CALL_AHEAD_MAX_SIZE];
+	};
+};
 
 static struct {
 	char *ring;
@@ -38,6 +46,7 @@ static struct {
 	bool reading;
 	bool executing;
 	bool receipting;
+	struct call_ahead ahead; /* while its id is not 0 */
 	unsigned long frames; /* shows the watcher that the link is being read */
 
 	unsigned int threads;
@@ -117,6 +126,23 @@ static void receive_calls(const struct frame *frame)
 	crew.received += frame->length;
 }
 
+static void receive_call_ahead(const struct frame *frame)
+{
+	struct call_ahead call = { .id = frame->id };
+
+	if (frame->length > sizeof(call.bytes))
+		session_abort("a call has an impossible size");
+	session_receive(call.bytes, frame->length);
+
+	pthread_mutex_lock(&crew.lock);
+	if (crew.ahead.id || !call.id || call.header.size != frame->length ||
+	    call.header.size < sizeof(call.header) ||
+	    (call.header.number != OP_SHARE && call.header.number != OP_UNSHARE))
+		session_abort("a call may not overtake the others");
+	crew.ahead = call;
+	pthread_mutex_unlock(&crew.lock);
+}
+
 static void receive_receipt(const struct frame *frame)
 {
 	if (frame->length || !vgpu_link_acknowledge(session.link, frame->offset))
@@ -143,7 +169,9 @@ static void read_frame(void)
 	else if (frame.type == FRAME_LEAVING && !frame.length)
 		vgpu_link_expect_end(session.link);
 	else if (frame.type == FRAME_CHANGES)
-		shares_receive(&frame);
+		shared_receive(&frame);
+	else if (frame.type == FRAME_CALL_AHEAD)
+		receive_call_ahead(&frame);
 	else
 		channel_receive(&frame);
 }
@@ -204,6 +232,16 @@ static void be_executor(struct call_header *own_copy)
 		summon_watcher();
 	pthread_mutex_unlock(&crew.lock);
 	call_run(own_copy, id);
+	pthread_mutex_lock(&crew.lock);
+}
+
+static void run_call_ahead(void)
+{
+	struct call_ahead call = crew.ahead;
+
+	crew.ahead.id = 0;
+	pthread_mutex_unlock(&crew.lock);
+	call_run(&call.header, call.id);
 	pthread_mutex_lock(&crew.lock);
 }
 
@@ -280,7 +318,9 @@ static _Noreturn void work(void)
 	struct call_header *own_copy = session_allocate(CALL_MAX_SIZE);
 
 	for (;;) {
-		if (executor_wanted()) {
+		if (unlikely(crew.ahead.id)) {
+			run_call_ahead();
+		} else if (executor_wanted()) {
 			be_executor(own_copy);
 		} else if (unlikely(receipt_wanted())) {
 			give_receipt();

@@ -5,8 +5,8 @@
 #include "api/operation.h"
 #include "driver.h"
 #include "ledger.h"
-#include "managed.h"
 #include "reach.h"
+#include "shared/shared.h"
 #include "worker.h"
 
 struct driver driver;
@@ -48,7 +48,7 @@ int driver_load(const char *path, struct vgpu_error *error)
 	if (is_client_library())
 		return vgpu_fail(error, "%s is vgpu's own library, not a driver", path);
 	ledger_open();
-	managed_open();
+	shared_open();
 	reach_open();
 	return 0;
 }

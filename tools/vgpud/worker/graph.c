@@ -7,6 +7,7 @@
 
 #include "call.h"
 #include "driver.h"
+#include "session.h"
 #include "translate.h"
 
 CUresult serve_capture_info(struct call *call)
@@ -64,4 +65,48 @@ CUresult serve_graph_print(struct call *call)
 		result = call_refuse(call, CUDA_ERROR_OPERATING_SYSTEM);
 	close(file);
 	return result;
+}
+
+static CUresult list_copies(struct call *call, CUgraph graph, CUgraphNode outermost);
+
+static CUresult list_copies_of_node(struct call *call, CUgraphNode node, CUgraphNode outermost)
+{
+	struct graph_copy found = { .node = outermost ?: node };
+	CUgraphNodeType type;
+	CUgraph child;
+	CUresult result = driver.cuGraphNodeGetType(node, &type);
+
+	if (!result && type == CU_GRAPH_NODE_TYPE_GRAPH)
+		return driver.cuGraphChildGraphNodeGetGraph(node, &child)
+			       ?: list_copies(call, child, found.node);
+	if (result || type != CU_GRAPH_NODE_TYPE_MEMCPY)
+		return result;
+
+	result = driver.cuGraphMemcpyNodeGetParams(node, &found.copy);
+	found.copy.srcArray = found.copy.dstArray = NULL;
+	export(&found.node, visit_CUgraphNode, (uintptr_t) * (CUgraph *)call->request);
+	memcpy(call_reply(call, sizeof(found)), &found, sizeof(found));
+	return result;
+}
+
+/* The body of a condition cannot copy pageable memory, so it is left out. */
+static CUresult list_copies(struct call *call, CUgraph graph, CUgraphNode outermost)
+{
+	size_t count = 0;
+	CUresult result = driver.cuGraphGetNodes(graph, NULL, &count);
+	CUgraphNode *nodes = session_allocate(count * sizeof(CUgraphNode));
+
+	if (!result && count)
+		result = driver.cuGraphGetNodes(graph, nodes, &count);
+	for (size_t i = 0; i < count && !result; i++)
+		result = list_copies_of_node(call, nodes[i], outermost);
+	free(nodes);
+	return result;
+}
+
+CUresult serve_graph_copies(struct call *call)
+{
+	CUgraph graph = *(CUgraph *)call->request;
+
+	return import(&graph, visit_CUgraph) ?: list_copies(call, graph, NULL);
 }

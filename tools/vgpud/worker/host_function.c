@@ -9,6 +9,7 @@
 #include "driver.h"
 #include "host_function.h"
 #include "session.h"
+#include "shared/shared.h"
 #include "translate.h"
 
 /* The client numbers its transfers from 1. */
@@ -32,6 +33,7 @@ static void destroy_user_object(void *argument)
 	struct destructor *destructor = argument;
 
 	named_forget((uintptr_t)destructor->name);
+	shared_collect();
 	session_send((struct frame){ .type = FRAME_HOST_FUNCTION, .offset = destructor->function },
 		     NULL);
 	free(destructor);

@@ -10,6 +10,7 @@
 #include "lane.h"
 #include "piece.h"
 #include "session.h"
+#include "shared/shared.h"
 
 static CUresult enqueue_upload(struct lane *lane, uint32_t first, const struct copy_request *copy,
 			       CUstream stream)
@@ -35,6 +36,8 @@ static void run_upload(struct lane *lane, const struct job *job)
 	if (!gate_await(&lane->gate, job->first + 1))
 		return;
 
+	/* A kernel may have written its source. */
+	shared_collect();
 	channel_open(&channel, job->id, job->size, UPLOAD, lane->staging->region);
 	for (uint32_t i = 0; i < CHUNKS_IN_FLIGHT; i++)
 		channel_ask(&channel, i, staging_slot(lane->staging, i));
@@ -80,6 +83,7 @@ static void run_download(struct lane *lane, const struct job *job)
 	if (!gate_await(&lane->gate, job->first + 1))
 		return;
 
+	shared_collect();
 	channel_open(&channel, job->id, job->size, DOWNLOAD, lane->staging->region);
 	for (uint32_t i = 0; i < CHUNKS_IN_FLIGHT; i++)
 		channel_ask(&channel, i, staging_slot(lane->staging, i));
@@ -109,7 +113,9 @@ static void run_callback(struct lane *lane, const struct job *job)
 {
 	bool reached = gate_await(&lane->gate, job->first + 1);
 
-	if (reached || job->wants_status)
+	if (!job->id)
+		shared_collect();
+	else if (reached || job->wants_status)
 		channel_call_back(
 			(struct frame){ .type = FRAME_CALLBACK,
 					.result = reached ? CUDA_SUCCESS : lane->gate.fault,
@@ -273,10 +279,10 @@ CUresult lanes_call_back(struct lanes *lanes, const struct callback_request *cal
 	void *stream;
 	CUresult result = prepare(lanes, callback->stream, &stream, &lane);
 
-	if (result) {
+	if (result && callback->id)
 		finish(callback->id);
+	if (result)
 		return result;
-	}
 	enqueue_callback(lane, submit(lane, callback->stream, stream, &what), stream);
 	gate_enqueue_leave(&lane->gate, stream);
 	return lane->gate.fault;

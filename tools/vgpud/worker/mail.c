@@ -7,6 +7,7 @@
 #include "mail.h"
 #include "piece.h"
 #include "session.h"
+#include "shared/shared.h"
 
 #define LETTER_MAX_SIZE (4 * KIB)
 #define MAX_LETTERS 32
@@ -84,7 +85,8 @@ bool mail_post(struct context *context, const struct copy_request *copy, CUresul
 	struct slot *slot;
 	void *stream;
 
-	if (extent_size(&copy->extent) > LETTER_MAX_SIZE || letter_count == MAX_LETTERS ||
+	/* Mail does not hold its stream, so nothing would order it with changes to shared memory. */
+	if (shared_exists() || extent_size(&copy->extent) > LETTER_MAX_SIZE || letter_count == MAX_LETTERS ||
 	    gates_use_host_functions() || !handle_find(HANDLE_STREAM, copy->stream, &stream) ||
 	    (!context->mailbox && !open_mailbox(context)))
 		return false;

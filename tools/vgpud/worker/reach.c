@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "reach.h"
 #include "driver.h"
-#include "share.h"
+#include "shared/shared.h"
 
 static __typeof__(cuMemcpyAsync) *copy_anywhere;
 
@@ -15,16 +15,16 @@ static bool is_known(uint64_t address)
 
 static bool may_reach(uint64_t start, uint64_t size)
 {
-	return is_known(start) || shares_hold(start, size);
+	return is_known(start) || shared_holds(start, size);
 }
 
 static CUresult copy_bytes(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
 	if (may_reach(to, size) && may_reach(from, size))
 		return copy_anywhere(to, from, size, stream);
-	if (shares_hold(to, size))
+	if (shared_holds(to, size))
 		return driver.cuMemcpyDtoHAsync_v2((void *)to, from, size, stream);
-	if (shares_hold(from, size))
+	if (shared_holds(from, size))
 		return driver.cuMemcpyHtoDAsync_v2(to, (void *)from, size, stream);
 	return driver.cuMemcpyDtoDAsync_v2(to, from, size, stream);
 }

@@ -7,7 +7,7 @@
 #include "handle.h"
 #include "mail.h"
 #include "session.h"
-#include "share.h"
+#include "shared/shared.h"
 #include "watch.h"
 
 #define MAX_QUERIES 64
@@ -62,7 +62,7 @@ static bool poll_query(const struct query *query)
 	if (result == CUDA_ERROR_NOT_READY)
 		return false;
 	session_send((struct frame){ .type = FRAME_COMPLETE,
-				     .result = result || shares_exist(),
+				     .result = result || shared_exists(),
 				     .id = request->object,
 				     .offset = handle_kind(request->object) == HANDLE_EVENT
 						       ? request->token

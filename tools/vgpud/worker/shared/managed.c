@@ -1,50 +1,84 @@
 // SPDX-License-Identifier: MIT
-#include <pthread.h>
-#include <sys/queue.h>
+/*
+ * The managed memory that the driver has given out. A client may share that, which the worker then
+ * reads and writes itself; so it must be no other memory, and must not go while it is shared.
+ */
+#include <search.h>
 
-#include "driver.h"
-#include "managed.h"
-#include "session.h"
+#include "base/order.h"
 #include "share.h"
+#include "tools/vgpud/worker/driver.h"
+#include "tools/vgpud/worker/session.h"
 
 struct range {
 	uint64_t start;
 	uint64_t size;
-	void *owner;
+	void *owner;	   /* the module or library of a variable */
 	CUcontext context; /* NULL for a library's */
 	LIST_ENTRY(range) others;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, range) ranges;
+static void *by_address;
 static struct driver next;
 
-void *managed_owner(uint64_t start, uint64_t size)
+static int compare(const void *left, const void *right)
 {
-	const struct range *range;
-	void *owner = NULL;
+	const struct range *a = left, *b = right;
 
-	pthread_mutex_lock(&lock);
-	LIST_FOREACH(range, &ranges, others) {
-		if (size <= range->size && start - range->start <= range->size - size) {
-			owner = range->owner;
-			break;
-		}
-	}
-	pthread_mutex_unlock(&lock);
-	return owner;
+	return order_ranges(a->start, a->size, b->start, b->size);
 }
 
+static struct range *find(uint64_t address)
+{
+	struct range **found =
+		tfind(&(struct range){ .start = address, .size = 1 }, &by_address, compare);
+
+	return found ? *found : NULL;
+}
+
+bool managed_holds(uint64_t start, uint64_t size)
+{
+	const struct range *range;
+	bool holds;
+
+	pthread_mutex_lock(&lock);
+	range = find(start);
+	holds = range && size <= range->size - (start - range->start);
+	pthread_mutex_unlock(&lock);
+	return holds;
+}
+
+/* A library's variable may be known from one of its modules, which it outlasts. */
 static void remember(uint64_t start, uint64_t size, void *owner, bool in_context)
 {
-	struct range *range = session_allocate(sizeof(*range));
+	struct range *range = session_allocate(sizeof(*range)), **place;
+	CUcontext context = NULL;
 
-	*range = (struct range){ .start = start, .size = size, .owner = owner };
+	*range = (struct range){ .start = start, .size = size };
 	if (in_context)
-		driver.cuCtxGetCurrent(&range->context);
+		driver.cuCtxGetCurrent(&context);
+
 	pthread_mutex_lock(&lock);
-	LIST_INSERT_HEAD(&ranges, range, others);
+	place = tsearch(range, &by_address, compare);
+	if (!place)
+		session_abort("out of memory");
+	if (*place == range)
+		LIST_INSERT_HEAD(&ranges, range, others);
+	else
+		free(range);
+	(*place)->owner = owner;
+	(*place)->context = context;
 	pthread_mutex_unlock(&lock);
+}
+
+static void erase(struct range *range)
+{
+	shares_disown(range->start, range->size);
+	tdelete(range, &by_address, compare);
+	LIST_REMOVE(range, others);
+	free(range);
 }
 
 /* Takes an owner or a context. */
@@ -53,11 +87,8 @@ static void forget(const void *holder)
 	pthread_mutex_lock(&lock);
 	for (struct range *range = LIST_FIRST(&ranges), *after; range; range = after) {
 		after = LIST_NEXT(range, others);
-		if (holder && (range->owner == holder || range->context == holder)) {
-			shares_disown(range->owner);
-			LIST_REMOVE(range, others);
-			free(range);
-		}
+		if (holder && (range->owner == holder || range->context == holder))
+			erase(range);
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -67,7 +98,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, unsigned int flags)
 	CUresult result = next.cuMemAllocManaged(address, size, flags);
 
 	if (!result)
-		remember(*address, size, (void *)*address, true);
+		remember(*address, size, NULL, true);
 	return result;
 }
 
@@ -77,7 +108,7 @@ static CUresult find_in_module(CUdeviceptr *address, size_t *size, CUmodule modu
 	CUresult result = next.cuModuleGetGlobal_v2(address, size, module, name);
 	unsigned int is_managed = 0;
 
-	if (!result && address && size && !managed_owner(*address, *size) &&
+	if (!result && address && size && *size && !managed_holds(*address, *size) &&
 	    !driver.cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, *address) &&
 	    is_managed)
 		remember(*address, *size, module, true);
@@ -89,14 +120,20 @@ static CUresult find_in_library(CUdeviceptr *address, size_t *size, CUlibrary li
 {
 	CUresult result = next.cuLibraryGetManaged(address, size, library, name);
 
-	if (!result && address && size && managed_owner(*address, *size) != library)
+	if (!result && address && size && *size)
 		remember(*address, *size, library, false);
 	return result;
 }
 
 static CUresult release(CUdeviceptr address)
 {
-	forget((void *)address);
+	struct range *range;
+
+	pthread_mutex_lock(&lock);
+	range = find(address);
+	if (range && range->start == address && !range->owner)
+		erase(range);
+	pthread_mutex_unlock(&lock);
 	return next.cuMemFree_v2(address);
 }
 

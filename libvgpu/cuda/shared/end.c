@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT
+/* The end of shares. A free waits for kernels, so it is news like any other. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "api/calls.h"
+#include "cuda/call.h"
+#include "share.h"
+
+/* Not by the entry point, which would take the errors due to the program. */
+static void await_context(struct context *context)
+{
+	struct host *host = context->device->host;
+	struct call call = { .number = CALL_cuCtxSynchronize, .effects = CALL_SHOWS };
+
+	/* It would invalidate a capture. The driver still waits before it frees a twin. */
+	if (!context->open || host->captures || context->idle_before >= host->connection.work_end)
+		return;
+	if (!call_wait(&(struct route){ .host = host, .context = context }, &call))
+		context->idle_before = call.id;
+}
+
+void host_await_work(struct host *host)
+{
+	uint64_t work_end = host->connection.work_end;
+	struct context *each;
+
+	if (host->shared.awaited_before >= work_end || host->captures)
+		return;
+	for (uint32_t cursor = 0; (each = object_next(HANDLE_CONTEXT, NULL, &cursor));)
+		if (each->device->host == host)
+			await_context(each);
+	host->shared.awaited_before = work_end;
+}
+
+void shared_await(const struct allocation *allocation)
+{
+	await_context(allocation->context);
+	for_each_host(host)
+		if (shared_place_of(host, allocation->start))
+			host_await_work(host);
+}
+
+/* Returns whole pages to the reservation. A variable stays, for destructors that run after main. */
+static void unmap_managed(const struct share *share)
+{
+	uint64_t page = getpagesize(), first = ALIGN_UP(share_start(share), page);
+	uint64_t end = ALIGN_DOWN(share_start(share) + share->twin.size, page);
+
+	if (first >= end)
+		return;
+	if (share->owner)
+		madvise((void *)first, end - first, MADV_DONTNEED);
+	else
+		(void)!mmap((void *)first, end - first, PROT_NONE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+}
+
+/* Its memory must be shared with no host any more. */
+void share_finish(struct share *share, bool wait)
+{
+	struct unshare_request request = { .id = share->twin.id, .address = share->remote.address };
+	struct call call = { .number = OP_UNSHARE, .request = { { &request, sizeof(request) } } };
+
+	/* The others go with their memory. */
+	if (share->place != TWIN_MANAGED && share->place != TWIN_VARIABLE)
+		(wait ? call_wait : call_queue)(&(struct route){ .host = share->host }, &call);
+	if (share->place == TWIN_MANAGED)
+		unmap_managed(share);
+	share_free(share);
+}
+
+LIST_HEAD(share_list, share);
+
+static void take(struct share *share, struct share_list *taken)
+{
+	share_erase(share);
+	LIST_INSERT_HEAD(taken, share, siblings);
+}
+
+/*
+ * A new twin at the same address would overtake a queued end. Only the host of a closing context
+ * is not waited for, since a program may be leaving kernels behind as it exits.
+ */
+static void finish_all(struct share_list *taken, const struct context *closing)
+{
+	for (struct share *share = LIST_FIRST(taken), *next; share; share = next) {
+		next = LIST_NEXT(share, siblings);
+		share_finish(share, !closing || closing->device->host != share->host);
+	}
+}
+
+/* Work that is queued still gets its bytes. */
+static void lock_for_ending(struct host *host)
+{
+	shared_precede_calls(&host->connection);
+	pthread_mutex_lock(&host->shared.twins.sending);
+}
+
+void shared_end(const struct allocation *allocation)
+{
+	struct share_list taken = {};
+
+	for_each_host(host) {
+		struct share *share;
+
+		lock_for_ending(host);
+		share = share_find(&host->shared.by_address, allocation->start, 1);
+		if (share)
+			take(share, &taken);
+		pthread_mutex_unlock(&host->shared.twins.sending);
+	}
+	finish_all(&taken, NULL);
+}
+
+static bool belongs(const struct share *share, bool managed, const struct context *context,
+		    uint64_t owner)
+{
+	return (share->kind == MEMORY_MANAGED) == managed &&
+	       (context ? share->context == context : share->owner == owner);
+}
+
+static void end_where(bool managed, const struct context *context, uint64_t owner)
+{
+	struct share_list taken = {};
+
+	for_each_host(host) {
+		struct shared *shared = &host->shared;
+
+		lock_for_ending(host);
+		for (struct twin *twin = TAILQ_FIRST(&shared->twins.list), *next; twin; twin = next) {
+			next = TAILQ_NEXT(twin, others);
+			if (belongs((struct share *)twin, managed, context, owner))
+				take((struct share *)twin, &taken);
+		}
+		for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint; joint = next) {
+			next = LIST_NEXT(joint, siblings);
+			if (belongs(joint, managed, context, owner))
+				take(joint, &taken);
+		}
+		pthread_mutex_unlock(&shared->twins.sending);
+	}
+	finish_all(&taken, context);
+}
+
+void shared_end_managed(const struct context *context, uint64_t owner)
+{
+	end_where(true, context, owner);
+}
+
+void shared_end_host_memory(const struct context *context)
+{
+	end_where(false, context, 0);
+}
+
+void shared_end_borrowed(void)
+{
+	struct share_list taken = {};
+
+	for_each_host(host) {
+		struct shared *shared = &host->shared;
+		struct share *share;
+
+		if (!shared->borrowed_count)
+			continue;
+		host_await_work(host);
+		pthread_mutex_lock(&shared->twins.sending);
+		while ((share = share_find(&shared->borrowed, 0, UINT64_MAX)))
+			take(share, &taken);
+		pthread_mutex_unlock(&shared->twins.sending);
+	}
+	finish_all(&taken, NULL);
+}

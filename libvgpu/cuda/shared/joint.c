@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Joint memory is pinned memory whose pages the worker maps too, where the link allows. It needs no
+ * twin, and no copy of it is staged. But a flag in it would overtake data in a twin, so once a host
+ * has twins, the pinned memory that its kernels use has them too.
+ */
+#include "base/log.h"
+#include "cuda/call.h"
+#include "share.h"
+
+#define PATIENCE_NS NSEC_PER_SEC
+
+static bool has_twins(const struct shared *shared)
+{
+	return shared->share_count > shared->joint_count;
+}
+
+CUresult joint_begin(const struct allocation *pinned)
+{
+	struct host *host = pinned->device->host;
+	struct vgpu_link *link = host->connection.link;
+	struct share wanted = share_describe(host, pinned, TWIN_JOINT);
+
+	if (!link->ops->joint_map || has_twins(&host->shared))
+		return CUDA_SUCCESS;
+	if (link->ops->joint_map(link, (void *)pinned->start, pinned->size))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	/* If the worker cannot map it, it is ordinary pinned memory. */
+	pthread_mutex_lock(&host->shared.twins.sending);
+	share_create(&wanted, pinned->start, &(struct share *){ NULL });
+	pthread_mutex_unlock(&host->shared.twins.sending);
+	return CUDA_SUCCESS;
+}
+
+static bool must_part(const struct share *joint)
+{
+	return joint->mentioned && !joint->stays_joint;
+}
+
+static bool any_must_part(const struct shared *shared)
+{
+	const struct share *joint;
+
+	LIST_FOREACH(joint, &shared->joints, siblings)
+		if (must_part(joint))
+			return true;
+	return false;
+}
+
+void joints_part(struct host *host)
+{
+	struct shared *shared = &host->shared;
+	bool idle, stays = false;
+
+	if (likely(!shared->joint_count || !has_twins(shared)))
+		return;
+
+	pthread_mutex_lock(&shared->twins.sending);
+	idle = any_must_part(shared) && host_await_idleness(host, PATIENCE_NS);
+	for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint; joint = next) {
+		next = LIST_NEXT(joint, siblings);
+		if (must_part(joint) && idle)
+			share_remake(joint);
+		else if (must_part(joint))
+			stays = joint->stays_joint = true;
+	}
+	pthread_mutex_unlock(&shared->twins.sending);
+	if (stays)
+		vgpu_log(
+			"kernels on %s were busy when this program began to use managed or registered memory, so a flag that a kernel keeps in pinned memory may overtake data there; allocate that memory earlier, or use --link tcp",
+			host->connection.name);
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A kernel can learn an address only from its arguments, an upload or shared memory. So those are
+ * searched for addresses of memory that could be shared, and the rest costs a launch nothing.
+ */
+#include <stdatomic.h>
+
+#include "api/slice.h"
+#include "base/log.h"
+#include "cuda/call.h"
+#include "share.h"
+
+/* Addresses are told apart by their upper halves first, which have 15 bits. */
+#define UPPER_HALVES (1U << 15)
+
+typedef uint64_t loose_word __attribute__((aligned(1), may_alias));
+typedef int32_t halves __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef CUresult address_taker(struct host *host, uint64_t address);
+
+/* Of all such memory so far. */
+static _Atomic bool is_expected[UPPER_HALVES];
+static _Atomic int32_t lowest = UPPER_HALVES, highest = -1;
+static pthread_mutex_t expecting = PTHREAD_MUTEX_INITIALIZER;
+
+void mentions_expect(const struct allocation *allocation)
+{
+	int32_t first = allocation->start >> 32;
+	int32_t last = MIN((allocation->start + allocation->size) >> 32, UPPER_HALVES - 1);
+
+	pthread_mutex_lock(&expecting);
+	for (int32_t half = first; half <= last; half++)
+		is_expected[half] = true;
+	lowest = MIN(lowest, first);
+	highest = MAX(highest, last);
+	pthread_mutex_unlock(&expecting);
+}
+
+/* An address just past the end of an allocation leads to it too. */
+static CUresult take_word(struct host *host, uint64_t word, address_taker *take)
+{
+	if (likely(word >> 32 >= UPPER_HALVES || !is_expected[word >> 32]) ||
+	    slice_has(host->slice, word) || word <= KIB)
+		return CUDA_SUCCESS;
+	return take(host, word) ?: take(host, word - 1);
+}
+
+/* These bytes may be changing, which is no race of the program's. */
+static __attribute__((no_sanitize("thread"))) CUresult
+search(struct host *host, const char *bytes, size_t size, address_taker *take)
+{
+	const halves below = { INT32_MAX, lowest - 1, INT32_MAX, lowest - 1 };
+	const halves above = (halves){} + highest + 1;
+	CUresult result = CUDA_SUCCESS;
+
+	if (likely(highest < 0))
+		return CUDA_SUCCESS;
+	for (size_t at = 0; at + WORD_SIZE <= size && !result; at += WORD_SIZE) {
+		for (; at % LINE_SIZE == 0 && at + 2 * LINE_SIZE <= size; at += LINE_SIZE) {
+			const halves *line = (const halves *)(bytes + at);
+			halves any = {};
+
+#pragma GCC unroll 4
+			for (size_t i = 0; i < LINE_SIZE / sizeof(halves); i++)
+				any |= (line[i] > below) & (line[i] < above);
+			if (any[1] | any[3])
+				break;
+		}
+		result = take_word(host, *(const loose_word *)(bytes + at), take);
+	}
+	return result;
+}
+
+static bool is_new(struct host *host, uint64_t address)
+{
+	struct allocation in;
+	struct share share;
+
+	if (share_look_up(host, address, &share))
+		return share.place == TWIN_JOINT && !share.mentioned;
+	return allocation_find(address, 1, &in) && may_be_shared(&in, host);
+}
+
+static CUresult use_if_new(struct host *host, uint64_t address)
+{
+	return is_new(host, address) ? share_use(host, address) : CUDA_SUCCESS;
+}
+
+CUresult shared_map_mentioned(const struct route *route, const void *bytes, size_t size)
+{
+	return search(route->host, bytes, size, use_if_new);
+}
+
+static CUresult stop_if_new(struct host *host, uint64_t address)
+{
+	return is_new(host, address) ? CUDA_ERROR_NOT_MAPPED : CUDA_SUCCESS;
+}
+
+bool shared_is_mentioned(struct host *host, const void *bytes, size_t size)
+{
+	return search(host, bytes, size, stop_if_new);
+}
+
+/* No caller can be told of a failure, so a kernel that follows the address faults. */
+static CUresult share_in_passing(struct host *host, uint64_t address)
+{
+	share_allocation(host, address, &(struct share *){ NULL });
+	return CUDA_SUCCESS;
+}
+
+void mentions_notice(struct twins *twins, const void *bytes, size_t size)
+{
+	search(container_of(twins, struct host, shared.twins), bytes, size, share_in_passing);
+}
+
+/* Each host's code knows a managed variable by an address of its own. */
+CUresult shared_map_arguments(const struct route *route, const void *arguments, size_t size,
+			      void **copy)
+{
+	CUresult result = shared_map_mentioned(route, arguments, size);
+
+	*copy = NULL;
+	if (result || likely(!route->host->shared.displaced_count))
+		return result;
+	*copy = malloc(size + 1);
+	if (!*copy)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	memcpy(*copy, arguments, size);
+
+	for (uint64_t *word = *copy; word < (uint64_t *)*copy + size / WORD_SIZE; word++) {
+		struct share share;
+
+		if (share_look_up(route->host, *word, &share) ||
+		    share_look_up(route->host, *word - 1, &share))
+			*word += share.remote.on_device - share_start(&share);
+	}
+	return CUDA_SUCCESS;
+}
+
+struct census {
+	struct host *host;
+	size_t out_of_reach;
+};
+
+static bool count_out_of_reach(const struct allocation *allocation, const void *argument)
+{
+	struct census *census = (void *)argument;
+
+	census->out_of_reach +=
+		may_be_shared(allocation, census->host) &&
+		shared_place_of(census->host, allocation->start) != allocation->start;
+	return false;
+}
+
+/* A driver does not tell the address. */
+void shared_explain_fault(struct host *host)
+{
+	struct census census = { .host = host };
+
+	allocations_sweep(count_out_of_reach, &census);
+	if (census.out_of_reach)
+		vgpu_log(
+			"a kernel on %s faulted, and the program has %zu pinned, registered or managed buffers that kernels there cannot reach, because no argument, upload or shared memory showed their addresses; if it used one, pass that address as an argument or set VGPU_SHARE_PINNED=1",
+			host->connection.name, census.out_of_reach);
+}

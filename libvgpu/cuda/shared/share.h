@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+/* Between the files of this folder. */
+#ifndef VGPU_CUDA_SHARED_SHARE_H
+#define VGPU_CUDA_SHARED_SHARE_H
+
+#include "cuda/allocation.h"
+
+/* One range of the program's memory, on one host. */
+struct share {
+	struct twin twin;
+	struct host *host;
+	enum twin_place place;
+	struct share_reply remote;
+	LIST_ENTRY(share) siblings; /* among the joint or the displaced */
+
+	/* Of its allocation. */
+	enum memory_kind kind;
+	struct context *context;
+	uint64_t owner;
+
+	bool mentioned;	  /* of a joint one: kernels may use it */
+	bool stays_joint; /* they were using it when it should have got a twin */
+	struct write_watch *watch;
+};
+
+static inline uint64_t share_start(const struct share *share)
+{
+	return (uintptr_t)share->twin.memory;
+}
+
+/* Whether it gets a twin on @host when it is first used there. */
+static inline bool may_be_shared(const struct allocation *in, const struct host *host)
+{
+	return !is_on_device(in->kind) || (in->kind == MEMORY_MANAGED && in->device->host != host);
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_host(each)                                                                        \
+	for (struct host *each = machine.hosts; each < machine.hosts + machine.host_count; each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* share.c */
+/* These need @twins.sending, which keeps what they return. */
+CUresult share_create(const struct share *wanted, uint64_t address_there, struct share **created);
+CUresult share_allocation(struct host *host, uint64_t address, struct share **share);
+void share_erase(struct share *share);
+/* Needs either lock. One that overlaps the range. */
+struct share *share_find(void **tree, uint64_t start, uint64_t size);
+
+/* Whether @address is shared with @host, and if so how. */
+bool share_look_up(struct host *host, uint64_t address, struct share *found);
+/* Shares the allocation at @address if need be, for kernels to use. */
+CUresult share_use(struct host *host, uint64_t address);
+struct share share_describe(struct host *host, const struct allocation *in, enum twin_place place);
+
+/* end.c */
+/* Tells the worker of one that has been erased, and frees it. */
+void share_finish(struct share *share, bool wait);
+void host_await_work(struct host *host);
+
+/* pinned.c */
+/* Whether its twin may be movable. If so, its margins are reserved until share_free(). */
+bool movable_begin(const struct allocation *in, const struct host *host);
+void share_free(struct share *share);
+
+/* remake.c: a share of another kind takes the place of one, at a moment when no work runs. */
+/* These two need @twins.sending. The first drops it meanwhile, and keeps work from being sent. */
+bool host_await_idleness(struct host *host, uint64_t patience_ns);
+CUresult share_remake(struct share *share);
+/* For a movable twin. */
+CUresult share_hold_still(struct host *host, uint64_t address);
+
+/* joint.c */
+CUresult joint_begin(const struct allocation *pinned);
+/* Gives twins to the joint memory that kernels use, if other memory has them. */
+void joints_part(struct host *host);
+
+/* mention.c */
+void mentions_expect(const struct allocation *allocation);
+void mentions_notice(struct twins *twins, const void *bytes, size_t size);
+
+/* loan.c */
+void loans_survey(struct twins *twins, struct twin *twin);
+bool loans_admit(struct twin *twin, const struct line *line);
+
+/* writes.c */
+/* For new pages. */
+void writes_prepare(const struct allocation *allocation);
+void writes_watch(struct share *share);
+void writes_unwatch(struct share *share);
+
+/* dma.c */
+bool dma_may_be_writing(void);
+
+#endif

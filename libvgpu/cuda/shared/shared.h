@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Memory that both the program and its kernels see: pinned, registered and managed memory, and
+ * pageable memory that a graph copies. The rest of the client needs only this header. Two rules:
+ *
+ *	No work ahead of its bytes: the program's changes precede each batch of calls with work.
+ *	No news ahead of its bytes: a worker sends the GPU's changes before it tells of progress.
+ *
+ * While work may run, a thread at each end also sends changes, for those who poll.
+ */
+#ifndef VGPU_CUDA_SHARED_SHARED_H
+#define VGPU_CUDA_SHARED_SHARED_H
+
+#include "api/operation.h"
+#include "twin/twin.h"
+
+struct allocation;
+struct connection;
+struct context;
+struct host;
+struct route;
+
+#define BORROW_AREAS 16
+
+/* Of one host, and for this folder alone. Trees and lists change under both locks of @twins. */
+struct shared {
+	struct twins twins;
+	void *by_address;
+	LIST_HEAD(, share) joints;
+	LIST_HEAD(, share) displaced; /* at another address than their originals */
+	_Atomic unsigned int share_count, displaced_count, joint_count;
+
+	/* exchange.c */
+	_Atomic uint64_t covered; /* work before this offset in the call stream has its bytes */
+	_Atomic uint64_t passed_mark;
+	_Atomic bool mirroring;
+	bool has_mirror;
+	pthread_mutex_t mirror_lock;
+	pthread_cond_t mirror_woken;
+
+	/* end.c */
+	_Atomic uint64_t awaited_before;
+
+	/* order.c */
+	_Atomic uint64_t doubts, doubts_cleared;
+
+	/* borrow.c */
+	void *borrowed;
+	_Atomic unsigned int borrowed_count;
+	uint64_t areas[BORROW_AREAS]; /* where the addresses start that each stands for */
+	_Atomic unsigned int area_count;
+	LIST_HEAD(, loan) loans; /* of graphs that are running */
+};
+
+void shared_init(struct shared *shared);
+
+/* The life of an allocation. It is in the map before it begins, and out of it before it ends. */
+
+/* Takes and gives back the pages of pinned memory. The first returns 0 if there are none. */
+uint64_t shared_take_pinned(uint64_t size);
+void shared_give_back_pinned(uint64_t start, uint64_t size);
+
+/* Pinned, registered or managed. */
+CUresult shared_begin(const struct route *route, const struct allocation *allocation);
+/* Joins the copy that another host has of a library's managed variable. */
+CUresult shared_join_variable(struct host *host, const struct allocation *variable,
+			      uint64_t address_there);
+/* Waits, as a free does, for the work that may be using it. */
+void shared_await(const struct allocation *allocation);
+void shared_end(const struct allocation *allocation);
+/* Ends, without waiting, the managed memory of @context or else the variables of @owner. */
+void shared_end_managed(const struct context *context, uint64_t owner);
+/* Ends the pinned and registered memory of a context that is closed. */
+void shared_end_host_memory(const struct context *context);
+
+/* Addresses. Pinned, registered and other hosts' managed memory is shared when it is first used. */
+
+/* Shares @in with the route's host, and gives what its GPUs call @address. */
+CUresult shared_map(const struct route *route, const struct allocation *in, uint64_t address,
+		    uint64_t *on_device);
+/* The same if it is shared already, and else 0. */
+uint64_t shared_place_of(struct host *host, uint64_t address);
+/* The other way round. An address that is no twin's is returned as it is. */
+uint64_t shared_original_of(struct host *host, uint64_t on_device);
+
+/* Shares the allocations whose addresses show among these bytes. */
+CUresult shared_map_mentioned(const struct route *route, const void *bytes, size_t size);
+/* Whether that would share any. It never waits. */
+bool shared_is_mentioned(struct host *host, const void *bytes, size_t size);
+/* For a kernel's arguments. *@copy, which the caller frees, replaces them if it is not NULL. */
+CUresult shared_map_arguments(const struct route *route, const void *arguments, size_t size,
+			      void **copy);
+/* After a kernel has faulted: says so if memory that is not shared may be the cause. */
+void shared_explain_fault(struct host *host);
+
+/* Order within a stream. */
+
+CUresult shared_before_work(const struct route *route);
+/* Before the stream itself writes at an address of the program's, which may be a flag. */
+CUresult shared_before_write(const struct route *route, uint64_t address);
+/* Before a memory operation of a stream or a graph names such an address. This one may wait. */
+CUresult shared_map_word(const struct route *route, uint64_t address);
+/* Before and after the stream is made to wait on such an address. */
+void shared_note_flag(struct host *host, uint64_t address);
+CUresult shared_after_wait(const struct route *route, uint64_t address);
+/* After a download is queued that writes the program's own pages. */
+CUresult shared_after_download(const struct route *route, uint64_t address);
+
+/* Pageable memory in graphs. It is read and written only while a graph that names it runs. */
+
+CUresult shared_borrow(struct host *host, uint64_t address, uint64_t size, uint64_t *on_device);
+/* The original of such an address, or 0. */
+uint64_t shared_lender_of(struct host *host, uint64_t on_device);
+/* An executable graph, or one node of it, now does what @graph or @copy does. */
+CUresult shared_note_graph(const struct route *route, CUgraphExec executable, CUgraphNode node,
+			   CUgraph graph);
+CUresult shared_note_copy(struct host *host, CUgraphExec executable, CUgraphNode node,
+			  const CUDA_MEMCPY3D *copy);
+void shared_forget_graph(CUgraphExec executable);
+/* Around a launch. The second returns its @result, or else an error of its own. */
+struct loan *shared_begin_loan(struct host *host, CUgraphExec executable);
+CUresult shared_end_loan(const struct route *route, struct loan *loan, CUresult result);
+/* No graph is left. */
+void shared_end_borrowed(void);
+
+/* The link. */
+
+/* Before the calls that have been queued so far are sent. */
+void shared_precede_calls(struct connection *connection);
+/* Before a callback lets its stream go on. */
+void shared_send(struct host *host);
+/* For the reader: FRAME_CHANGES and FRAME_IDLE. */
+bool shared_receive(struct connection *connection, const struct frame *frame);
+
+#endif

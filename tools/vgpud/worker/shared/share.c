@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+/* Makes and ends twins. */
+#include <string.h>
+
+#include "share.h"
+#include "tools/vgpud/worker/call.h"
+#include "tools/vgpud/worker/session.h"
+
+static bool is_the_drivers(const struct share *share)
+{
+	return share->place == TWIN_MANAGED || share->place == TWIN_VARIABLE;
+}
+
+static bool is_registered(const struct share *share)
+{
+	return !is_the_drivers(share) && share->place != TWIN_PAGEABLE;
+}
+
+static CUresult place(struct share *share, struct context *context, uint64_t *on_device)
+{
+	CUresult result = CUDA_ERROR_INVALID_VALUE;
+
+	if (share->place == TWIN_MOVABLE && !movable_is_possible(share, context))
+		share->place = TWIN_AT_ADDRESS;
+	if (!is_the_drivers(share) || managed_holds(share_start(share), share->twin.size))
+		result = pages_take(share);
+	if (result)
+		return result;
+
+	*on_device = share_start(share);
+	if (share->place == TWIN_VARIABLE || share->place == TWIN_MOVABLE)
+		memset(share->twin.memory, 0, share->twin.size);
+	else if (share->place != TWIN_MANAGED && share->place != TWIN_JOINT)
+		twin_clear(share->twin.memory, share->twin.size);
+	result = is_registered(share) ? registration_begin(share, context, on_device)
+				      : CUDA_SUCCESS;
+	if (result)
+		pages_give_back(share);
+	else if ((share->place == TWIN_MANAGED || share->place == TWIN_MOVABLE) && context)
+		residency_begin(share);
+	return result;
+}
+
+CUresult serve_share(struct call *call)
+{
+	const struct share_request *request = call->request;
+	struct share_reply *reply = call_reply(call, sizeof(*reply));
+	struct share *share = session_allocate(sizeof(*share));
+	CUresult result;
+
+	*share = (struct share){ .twin = { .id = request->id,
+					   .memory = (char *)request->address,
+					   .size = request->size,
+					   .skew = request->skew % LINE_SIZE },
+				 .place = request->place };
+	result = request->id ? place(share, call->context, &reply->on_device)
+			     : CUDA_ERROR_INVALID_VALUE;
+	if (result) {
+		free(share);
+		return call_refuse(call, result);
+	}
+
+	reply->place = share->place;
+	reply->address = share_start(share);
+	if (share->place != TWIN_JOINT) {
+		pthread_mutex_lock(&twins.sending);
+		if (!twins_add(&twins, &share->twin))
+			session_abort("a twin has no memory, or another's number");
+		if (share->place == TWIN_MANAGED)
+			twins_send_contents(&twins, &share->twin);
+		pthread_mutex_unlock(&twins.sending);
+	}
+	pages_publish(share);
+	return CUDA_SUCCESS;
+}
+
+void share_end(struct share *share)
+{
+	if (share->place != TWIN_JOINT) {
+		pthread_mutex_lock(&twins.sending);
+		twins_remove(&twins, &share->twin);
+		pthread_mutex_unlock(&twins.sending);
+	}
+	residency_end(share);
+	if (is_registered(share))
+		registration_end(share);
+	pages_give_back(share);
+	free(share);
+}
+
+/* One that is gone went with its managed memory. */
+CUresult serve_unshare(struct call *call)
+{
+	const struct unshare_request *request = call->request;
+	struct share *share = request->id ? pages_claim(request->address, 1, request->id) : NULL;
+
+	if (share)
+		share_end(share);
+	return CUDA_SUCCESS;
+}
+
+void shares_disown(uint64_t start, uint64_t size)
+{
+	struct share *share;
+
+	while ((share = pages_claim(start, size, 0)))
+		share_end(share);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The worker's side of memory that kernels share with the program. The rest of the worker needs
+ * only this header, and has one duty: shared_collect() before it tells of any progress.
+ */
+#ifndef VGPUD_WORKER_SHARED_SHARED_H
+#define VGPUD_WORKER_SHARED_SHARED_H
+
+#include "api/frame.h"
+
+struct context;
+
+/* Call it once the driver is loaded. It stands in for the calls about managed memory. */
+void shared_open(void);
+
+bool shared_exists(void);
+/* Whether twins of pageable memory hold all of a range. */
+bool shared_holds(uint64_t start, uint64_t size);
+
+/* Sends what the GPU has changed. It does not call the driver. */
+void shared_collect(void);
+/* For the reader of the link: takes the payload of FRAME_CHANGES. */
+void shared_receive(const struct frame *frame);
+/* Before each call: work may be running from now on. */
+void shared_meet_call(void);
+
+/* Around the end of a context that is current. Twins outlive it, in another. */
+void shared_leave_context(struct context *context);
+void shared_find_context(void);
+
+#endif
