@@ -16,6 +16,7 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 MIB = 1 << 20
 NON_BLOCKING = 1
+DEVICE_MAP = 2
 SHARED_SIZE = 8  # an attribute of functions
 UNAVAILABLE, ILLEGAL_ADDRESS = 46, 700
 # store() waits until *gate is not zero, then sets *word to it.
@@ -65,8 +66,12 @@ def load() -> tuple[c_void_p, c_void_p]:
 
 
 class Gpu:
-    def __init__(self, ordinal: int, size: int = 8 * MIB) -> None:
-        self.context = made(cuda.cuDevicePrimaryCtxRetain, ordinal)
+    def __init__(self, ordinal: int, size: int = 8 * MIB, primary: bool = True) -> None:
+        self.context = (
+            made(cuda.cuDevicePrimaryCtxRetain, ordinal)
+            if primary
+            else made(cuda.cuCtxCreate_v2, 0, ordinal)
+        )
         self.use()
         self.size = c_size_t(size)
         self.memory = made(cuda.cuMemAlloc_v2, self.size)
@@ -230,53 +235,116 @@ def one_stopped() -> None:
     ok(stopped.synchronize())
 
 
-def behind_a_held_stream() -> tuple[Gpu, Gpu, Gpu, c_void_p]:
-    """Returns GPU 0, which is held, and two streams of GPU 1: one waits, and one has its half."""
-    held, waiting, receiving = Gpu(0), Gpu(1), Gpu(1)
-    check_copy(held, receiving, held)
-    held.use()
-    return held, waiting, receiving, load()[1]
+class Victim(Gpu):
+    """A context of GPU 1, whose stream is to fail before it gives any news."""
+
+    def __init__(self, partner: Gpu | None = None) -> None:
+        super().__init__(1, primary=False)
+        self.flags = made(cuda.cuMemHostAlloc, c_size_t(3 * 4), DEVICE_MAP)
+        self.seen = (ctypes.c_uint32 * 3).from_address(self.flags.value or 0)
+        self.seen[:] = [0, 0, 0]
+        self.calls: list[object] = []
+        self.function = ctypes.CFUNCTYPE(None, c_void_p)(self.calls.append)
+        self.event = made(cuda.cuEventCreate, 0)
+        self.set_gate(1)
+        # The first of each kind may wait for the other host.
+        if partner:
+            check_copy(self, self, partner)
+            check_copy(partner, self, partner)
+        self.use()
+        self.on_device = made(cuda.cuMemHostGetDevicePointer_v2, self.flags, 0).value or 0
+
+    def announce(self) -> None:
+        self.use()
+        download = c_void_p(ctypes.addressof(self.seen) + 8)
+        ok(cuda.cuStreamWriteValue32_v2(self.stream, c_void_p(self.on_device), 1, 0))
+        ok(cuda.cuMemsetD32Async(c_void_p(self.on_device + 4), 1, c_size_t(1), self.stream))
+        ok(cuda.cuMemcpyDtoHAsync_v2(download, self.gate, c_size_t(4), self.stream))
+        ok(cuda.cuLaunchHostFunc(self.stream, self.function, None))
+        ok(cuda.cuEventRecord(self.event, self.stream))
+
+    def check_failed(self) -> None:
+        self.use()
+        assert cuda.cuCtxSynchronize() == UNAVAILABLE
+        assert self.synchronize() == UNAVAILABLE
+        assert cuda.cuEventQuery(self.event) == UNAVAILABLE
+        assert cuda.cuMemcpyDtoH_v2(self.flags, self.gate, c_size_t(4)) == UNAVAILABLE
+        # A stream that went on would need a moment.
+        time.sleep(0.2)
+        assert (self.seen[:], self.calls) == ([0, 0, 0], [])
+        ok(cuda.cuCtxDestroy_v2(self.context))
+
+
+def check_unharmed(gpu: Gpu) -> None:
+    gpu.use()
+    ok(cuda.cuCtxSynchronize())
+    check_copy(gpu, gpu, Gpu(1))
 
 
 def one_killed() -> None:
-    held, waiting, receiving, kernel = behind_a_held_stream()
-    held.launch(kernel)
-    ok(waiting.wait_for(held))
-    ok(receiving.wait_for(held))
-    ok(receiving.copy(receiving, held))
-    ok(held.copy(held, receiving))
+    """Each context of GPU 1 depends on GPU 0 in one way, but for one that is only read."""
+    doomed, source = Gpu(0), Gpu(1)
+    waiting, receiving, sending, written = victims = [Victim(doomed) for _ in range(4)]
+    check_copy(doomed, doomed, source)
+    ask("stop")
+    ok(waiting.wait_for(doomed))
+    ok(receiving.copy(receiving, doomed))
+    ok(sending.copy(doomed, sending))
+    ok(doomed.copy(written, doomed))
+    ok(doomed.copy(doomed, source))
+    for victim in waiting, receiving, sending:
+        victim.announce()
     ask("kill")
-    assert held.synchronize() == UNAVAILABLE
-    receiving.use()
-    assert cuda.cuCtxSynchronize() == UNAVAILABLE
-    assert receiving.copy(receiving, held) == UNAVAILABLE
-    check_copy(waiting, waiting, receiving)
+    assert doomed.synchronize() == UNAVAILABLE
+    for victim in victims:
+        victim.check_failed()
+    assert source.copy(source, doomed) == UNAVAILABLE
+    check_unharmed(source)
 
 
 def one_faults() -> None:
-    held, waiting, receiving, kernel = behind_a_held_stream()
-    held.launch(kernel, c_void_p(8))
-    ok(held.copy(receiving, held))
+    held, source = Gpu(0), Gpu(1)
+    waiting, written = Victim(held), Victim(held)
+    held.use()
+    held.launch(load()[1], c_void_p(8))
+    ok(held.copy(written, held))
+    ok(held.copy(held, source))
     ok(waiting.wait_for(held))
-    ok(receiving.wait_for(held))
-    ok(receiving.copy(held, receiving))
+    waiting.announce()
     held.use()
     cuda.cuMemsetD32_v2(held.gate, 1, c_size_t(1))
     assert held.synchronize() == ILLEGAL_ADDRESS
-    receiving.use()
-    assert cuda.cuCtxSynchronize() == UNAVAILABLE
-    check_copy(waiting, waiting, receiving)
+    waiting.check_failed()
+    written.check_failed()
+    check_unharmed(source)
 
 
 def parted() -> None:
     """The link between the hosts breaks under a copy. That one fails, and the next is right."""
-    held, _, receiving, kernel = behind_a_held_stream()
-    held.launch(kernel)
+    held = Gpu(0, primary=False)
+    receiving = Victim(held)
+    held.use()
+    held.launch(load()[1])
     ok(held.copy(receiving, held))
+    ok(receiving.wait_for(held))
+    receiving.announce()
     ask("part")
-    held.set_gate(1)
+    held.use()
+    cuda.cuMemsetD32_v2(held.gate, 1, c_size_t(1))
     assert held.synchronize() == UNAVAILABLE
-    check_copy(held, receiving, held)
+    first = Gpu(0)
+    check_copy(first, Gpu(1), first)
+    receiving.check_failed()
+
+
+def refused() -> None:
+    """The source's host may pin 16 MiB, which leaves no room for a copy's staging."""
+    source = Gpu(0)
+    shared = made(cuda.cuMemHostAlloc, c_size_t(14 * MIB), DEVICE_MAP)
+    made(cuda.cuMemHostGetDevicePointer_v2, shared, 0)
+    receiving = Victim()
+    ok(receiving.copy(receiving, source))
+    receiving.check_failed()
 
 
 def time_start() -> None:

@@ -221,11 +221,18 @@ def test_a_stopped_host_stalls_no_other(network):
     assert hosts.play("one_stopped", **actions) == []
 
 
+def stop_then_kill(hosts):
+    return {
+        "stop": lambda: freeze(hosts.worker(0)),
+        "kill": lambda: os.kill(hosts.worker(0), signal.SIGKILL),
+    }
+
+
 @pytest.mark.parametrize("way", ["auto", "relay"])
 def test_a_host_that_dies_fails_what_waits_for_it_and_no_more(network, way):
     hosts = Hosts(network, "cpu", "cpu")
     env = {"VGPU_PEER_LINK": way}
-    said = hosts.play("one_killed", env, kill=lambda: os.kill(hosts.worker(0), signal.SIGKILL))
+    said = hosts.play("one_killed", env, **stop_then_kill(hosts))
     assert sum(f"lost the GPUs of {hosts.daemons[0].address}" in line for line in said) == 1
 
 
@@ -233,6 +240,11 @@ def test_a_host_that_dies_fails_what_waits_for_it_and_no_more(network, way):
 def test_a_fault_on_one_host_fails_what_waits_for_it_and_no_more(three, way):
     said = three.play("one_faults", {"VGPU_PEER_LINK": way})
     assert not any("lost" in line for line in said)
+
+
+def test_a_stream_that_failed_writes_no_flag_even_where_kernels_reach_the_program(start_daemon):
+    daemons = [start_daemon(), start_daemon()]
+    output(daemons[0].run(*SCENE, "one_faults", link="shm", gpus=[d.gpu() for d in daemons]))
 
 
 def test_a_copy_fails_when_its_link_breaks_and_the_next_gets_another(network):
@@ -247,8 +259,8 @@ def test_a_copy_fails_when_its_link_breaks_and_the_next_gets_another(network):
 
     said = hosts.play("parted", IMPATIENT, part=part)
     assert "a copy between hosts failed" in said[0]
-    assert RELAYED in said[1]
-    assert len(said) == 2
+    assert sum(RELAYED in line for line in said) == 1
+    assert len(said) == 3  # one for each context that failed
 
 
 class Features:

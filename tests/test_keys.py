@@ -11,6 +11,7 @@ import pytest
 
 from control import Client, the_one_line
 from harness import APPS, FOR_PYTHON, VGPUCTL, Daemon, library_path, make_key, output, run, wait_for
+from test_hosts import SCENE
 
 MIB = 1 << 20
 OUT_OF_MEMORY, INVALID_HANDLE = 2, 400
@@ -182,6 +183,14 @@ def test_a_quota_is_the_size_of_each_gpu_and_can_change_while_in_use(host):
         host.reload(alice="memory = 20 MB; gpu = 1,2", bob="")
         assert alice.ask(f"use(0); {room}") == [0, 20]
         assert error_of(alice, "plain(1)") == OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize("way", ["auto", "relay"])
+def test_a_copy_that_its_source_cannot_stage_fails_at_its_destination(host, way):
+    host.reload(alice="pinned = 16 MiB")
+    with Daemon(host.alice) as other:
+        options = {"gpus": [host.daemon.gpu(0), other.gpu()], "env": {"VGPU_PEER_LINK": way}}
+        output(other.run(*SCENE, "refused", **options))
 
 
 def test_pinned_memory_on_the_host_is_limited(host):

@@ -36,6 +36,7 @@ enum operation {
 	OP_PEER_LISTEN = 30,
 	OP_PEER_CONNECT = 31,
 	OP_PEER_COPY = 32,
+	OP_FUSE = 33,
 };
 
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */

@@ -28,9 +28,14 @@ struct peer_meeting_request {
 struct peer_copy_request {
 	struct copy_request copy; /* both halves have the same transfer and extent */
 	uint64_t link;
-	uint64_t blamed; /* the context in which a failure is reported, or 0 */
 	uint32_t direction;
-	uint32_t reserved;
+	uint16_t is_callers; /* this half is in the stream that the copy was put in */
+	uint16_t is_awaited; /* the caller waits for the copy, and so can hear of a refusal */
+};
+
+/* OP_FUSE: puts a check of the context's fuse in a stream. With none, it fits the fuse. */
+struct fuse_request {
+	CUstream stream;
 };
 
 /* Between workers, in a struct frame whose id is the transfer. */

@@ -14,6 +14,7 @@
 #include "bridge.h"
 #include "capture.h"
 #include "event.h"
+#include "fuse.h"
 #include "stream.h"
 #include "transfer.h"
 
@@ -33,8 +34,10 @@ struct rendezvous {
 	bool done;
 	bool failed;
 	_Atomic unsigned int users;
-	uint64_t blamed;
-	void *memory;
+	uint64_t waiter; /* its context */
+	unsigned int cause;
+	struct errand errand;
+	bool frees_memory;
 };
 
 static pthread_mutex_t companions_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -166,7 +169,8 @@ static void leave(void *argument)
 
 	if (--rendezvous->users)
 		return;
-	free(rendezvous->memory);
+	if (rendezvous->frees_memory)
+		free(rendezvous->errand.memory);
 	free(rendezvous);
 }
 
@@ -179,9 +183,16 @@ static void conclude(struct rendezvous *rendezvous, bool failed)
 	pthread_mutex_unlock(&rendezvous->lock);
 }
 
-static void signal_arrival(CUstream stream, CUresult status, void *rendezvous)
+static bool run_errand(const struct errand *errand)
 {
-	conclude(rendezvous, status);
+	return !errand->went_well || errand->went_well(errand->memory);
+}
+
+static void signal_arrival(CUstream stream, CUresult status, void *argument)
+{
+	struct rendezvous *rendezvous = argument;
+
+	conclude(rendezvous, status || !run_errand(&rendezvous->errand));
 	leave(rendezvous);
 }
 
@@ -190,7 +201,6 @@ static void signal_loss(void *rendezvous)
 	signal_arrival(NULL, CONNECTION_LOST, rendezvous);
 }
 
-/* Not the other's own error, which may be a fault: the blamed context is not broken. */
 static void await_signal(void *argument)
 {
 	struct rendezvous *rendezvous = argument;
@@ -199,8 +209,8 @@ static void await_signal(void *argument)
 	while (!rendezvous->done)
 		pthread_cond_wait(&rendezvous->signalled, &rendezvous->lock);
 	pthread_mutex_unlock(&rendezvous->lock);
-	if (rendezvous->failed)
-		call_failed_later(rendezvous->blamed, CALL_cuStreamWaitEvent, CONNECTION_LOST);
+	if (rendezvous->failed && rendezvous->cause)
+		fuse_blow(rendezvous->waiter, rendezvous->cause);
 	leave(rendezvous);
 }
 
@@ -238,16 +248,18 @@ static bool can_wait(const struct host *host)
 	return host->features & FEATURE_FREE_STREAMS;
 }
 
-/* After a failure, a copy may still be using @memory, so it is never freed. */
-CUresult bridge_wait(const struct route *waiter, const struct route *signaller,
-		     const struct context *blamed, void *memory)
+/* After a failure, a copy may still be using the errand's memory, so it is never freed. */
+CUresult bridge_wait_with(const struct route *waiter, const struct route *signaller,
+			  unsigned int cause, struct errand errand)
 {
 	struct rendezvous *rendezvous;
 	CUresult result;
 
 	if (!can_wait(waiter->host)) {
 		result = stream_synchronize(signaller);
-		free(result ? NULL : memory);
+		if (!result && !run_errand(&errand))
+			result = CONNECTION_LOST;
+		free(result ? NULL : errand.memory);
 		return result;
 	}
 
@@ -257,16 +269,22 @@ CUresult bridge_wait(const struct route *waiter, const struct route *signaller,
 	*rendezvous = (struct rendezvous){ .lock = PTHREAD_MUTEX_INITIALIZER,
 					   .signalled = PTHREAD_COND_INITIALIZER,
 					   .users = 1,
-					   .blamed = blamed->object.handle };
+					   .waiter = waiter->context->object.handle,
+					   .cause = cause,
+					   .errand = errand };
 
 	result = queue_callbacks(waiter, signaller, rendezvous);
 	/* The caller hears of this failure, and the waiting stream goes on. */
 	if (result)
 		conclude(rendezvous, false);
-	else
-		rendezvous->memory = memory;
+	rendezvous->frees_memory = !result;
 	leave(rendezvous);
-	return result;
+	return result || !cause ? result : fuse_check(waiter);
+}
+
+CUresult bridge_wait(const struct route *waiter, const struct route *signaller, unsigned int cause)
+{
+	return bridge_wait_with(waiter, signaller, cause, (struct errand){});
 }
 
 /* A capture must not take in a callback, nor a companion through an event that it has recorded. */
@@ -284,7 +302,7 @@ CUresult bridge_wait_event(const struct route *route, const struct route *event_
 		return result;
 	companion.must_wait = route->must_wait;
 	return remote_cuStreamWaitEvent(&companion, stream_remote(companion.stream), event, 0)
-		       ?: bridge_wait(route, &companion, route->context, NULL);
+		       ?: bridge_wait(route, &companion, CALL_cuStreamWaitEvent);
 }
 
 /* A stream of the context waits, and the context waits for that. */

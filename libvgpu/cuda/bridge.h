@@ -10,11 +10,19 @@ CUresult bridge_companion(const struct route *route, struct context *context,
 			  struct route *companion);
 
 /*
- * Has the stream of @waiter wait for all that is in that of @signaller now. If that fails,
- * @blamed's next synchronisation says so. @memory, or NULL, is freed once both have got there.
+ * Has the stream of @waiter wait for all that is in that of @signaller now. If that fails, so does
+ * the waiter's context, in the name of the call @cause. With a @cause of 0 it just goes on.
  */
-CUresult bridge_wait(const struct route *waiter, const struct route *signaller,
-		     const struct context *blamed, void *memory);
+CUresult bridge_wait(const struct route *waiter, const struct route *signaller, unsigned int cause);
+
+struct errand {
+	/* Runs when the signaller's stream gets there, and may yet fail the wait. */
+	bool (*went_well)(void *memory);
+	void *memory; /* freed once both streams have got there */
+};
+
+CUresult bridge_wait_with(const struct route *waiter, const struct route *signaller,
+			  unsigned int cause, struct errand errand);
 
 /* Waits for an event of another host: by the route's stream, or by all of its context's. */
 CUresult bridge_wait_event(const struct route *route, const struct route *event_route,

@@ -9,15 +9,21 @@
 #include "settings.h"
 #include "stream.h"
 
-static void note_fault(struct context *context, CUresult fault)
-{
-	if (!atomic_exchange(&context->fault, fault) && fault == CUDA_ERROR_ILLEGAL_ADDRESS)
-		shared_explain_fault(context->device->host);
-}
-
 static uint64_t context_of(const struct route *route)
 {
 	return route->context ? route->context->object.handle : 0;
+}
+
+/* Returns the context's first, since a blown fuse is followed by a fault that says less. */
+static CUresult note_fault(struct context *context, CUresult error)
+{
+	CUresult first = CUDA_SUCCESS;
+
+	if (!atomic_compare_exchange_strong(&context->fault, &first, error))
+		return first;
+	if (error == CUDA_ERROR_ILLEGAL_ADDRESS)
+		shared_explain_fault(context->device->host);
+	return error;
 }
 
 void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
@@ -25,14 +31,19 @@ void call_failed_later(uint64_t handle, unsigned int number, CUresult error)
 	struct context *context = object_find(HANDLE_CONTEXT, (void *)handle);
 	CUresult none = CUDA_SUCCESS;
 
-	if (context && is_fault(error)) {
+	if (context && (context->fault || is_fault(error))) {
 		note_fault(context, error);
 		return;
 	}
 	/* The program hears of it from another call, so only this line can name the one at fault.
 	 */
 	vgpu_log("%s failed after it had returned: %s", call_name(number), error_name(error));
-	if (context)
+	if (!context)
+		return;
+	context->failed_copies += number == OP_UPLOAD || number == OP_DOWNLOAD;
+	if (error == CONNECTION_LOST)
+		note_fault(context, error);
+	else
 		atomic_compare_exchange_strong(&context->late_error, &none, error);
 }
 
@@ -72,7 +83,7 @@ CUresult call_wait(const struct route *route, struct call *call)
 		stream_note_holding(route->stream, call->id);
 
 	if (context && is_fault(result))
-		note_fault(context, result);
+		result = note_fault(context, result);
 	else if (context && call->effects & CALL_SYNCS && context->fault)
 		result = context->fault;
 	else if (context && call->effects & CALL_SYNCS &&

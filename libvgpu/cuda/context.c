@@ -4,6 +4,7 @@
 #include "api/remote.h"
 #include "call.h"
 #include "capture.h"
+#include "fuse.h"
 #include "names.h"
 #include "private/private.h"
 #include "program.h"
@@ -46,6 +47,7 @@ CUresult context_open(struct context *context)
 	}
 	context->fault = CUDA_SUCCESS;
 	context->late_error = CUDA_SUCCESS;
+	fuse_fit(context);
 	context->open = true;
 	return CUDA_SUCCESS;
 }

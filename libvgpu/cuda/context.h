@@ -18,6 +18,7 @@ struct context {
 
 	_Atomic CUresult fault;	     /* every call returns it */
 	_Atomic CUresult late_error; /* the next synchronising call returns it */
+	_Atomic unsigned int failed_copies;
 
 	/* Offsets in the call stream; see stream_may_be_held(). */
 	_Atomic uint64_t idle_before;

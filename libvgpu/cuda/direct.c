@@ -139,12 +139,11 @@ CUresult direct_copy(const struct passage *passage, uint64_t link)
 	for (enum direction half = UPLOAD; half <= DOWNLOAD; half++) {
 		halves[half].link = link;
 		halves[half].direction = half;
+		halves[half].is_callers = passage->in_source == (half == DOWNLOAD);
+		halves[half].is_awaited = passage->is_awaited;
 		pair[half].call =
 			(struct call){ .number = OP_PEER_COPY,
 				       .request = { { &halves[half], sizeof(halves[half]) } } };
 	}
-	/* Only one tells: the caller's host if it has a half, since its next reply must know. */
-	halves[passage->blamed->device->host == passage->from.host ? DOWNLOAD : UPLOAD].blamed =
-		passage->blamed->object.handle;
 	return bridge_queue(pair, CALLS_PER_CHUNK * (DIV_ROUND_UP(size, CHUNK_SIZE) + 1));
 }

@@ -93,17 +93,18 @@ static bool must_end(const struct route *route, const struct copy *copy)
 	       (copy->from.in.kind == MEMORY_MANAGED && copy->source_is_transient);
 }
 
-static CUresult pass(const struct route *route, const struct copy *copy,
-		     const struct context *blamed)
+static CUresult pass(const struct route *route, const struct copy *copy)
 {
-	struct passage passage = { .copy = copy, .blamed = blamed };
+	struct passage passage = { .copy = copy,
+				   .in_source = host_of(&copy->from) == route->host,
+				   .is_awaited = must_end(route, copy) };
 	uint64_t link = 0;
 	CUresult result = route_to_side(route, copy, &copy->to, &passage.to) ?:
 			  route_to_side(route, copy, &copy->from, &passage.from) ?:
 			  direct_link(passage.to.host, passage.from.host, &link) ?:
 			  (link ? direct_copy(&passage, link) : relay_copy(&passage));
 
-	if (result || !must_end(route, copy))
+	if (result || !passage.is_awaited)
 		return result;
 	return stream_synchronize(route)
 		       ?: (copy->to.in.kind == MEMORY_MANAGED ? stream_synchronize(&passage.to)
@@ -118,17 +119,17 @@ static CUresult delegate(const struct route *route, const struct copy *copy)
 	struct route there;
 	CUresult result = route_to_side(route, copy, to ? &copy->to : &copy->from, &there)
 				  ?: (ends ? stream_synchronize(route)
-					   : bridge_wait(&there, route, route->context, NULL));
+					   : bridge_wait(&there, route, to ? OP_PEER_COPY : 0));
 
 	if (result)
 		return result;
 	if (to && from && to != from)
-		result = pass(&there, copy, ends ? there.context : route->context);
+		result = pass(&there, copy);
 	else
 		result = copy_run(&again, handle_of(there.stream));
 
 	if (result || !ends)
-		return result ?: bridge_wait(route, &there, route->context, NULL);
+		return result ?: bridge_wait(route, &there, OP_PEER_COPY);
 	/* Of synchronous copies, only one within a host may return unfinished. */
 	return copy->async || to == from ? stream_synchronize(&there) : CUDA_SUCCESS;
 }
@@ -140,6 +141,6 @@ CUresult copy_elsewhere(const struct route *route, const struct copy *copy)
 	if (!to && !from)
 		return copy_here(route, copy);
 	if (to == route->host || from == route->host)
-		return pass(route, copy, route->context);
+		return pass(route, copy);
 	return delegate(route, copy);
 }

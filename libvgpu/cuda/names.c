@@ -21,6 +21,8 @@ const char *call_name(unsigned int number)
 	case OP_UPLOAD:
 	case OP_DOWNLOAD:
 		return "a copy";
+	case OP_FUSE:
+		return "the guard of work between hosts";
 	case OP_PEER_COPY:
 		return "a copy between hosts";
 	case OP_CALLBACK:

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* One stream downloads a piece while the other uploads the one before. All of it is queued. */
+#include <stdatomic.h>
+
 #include "bridge.h"
+#include "fuse.h"
 #include "relay.h"
 
 #define PIECE_SIZE (4 * MIB)
@@ -10,6 +13,55 @@ struct piece {
 	struct extent box;
 	char *buffer;
 };
+
+/* A host may refuse a piece, as for want of staging or for an array's bounds. */
+struct end {
+	uint64_t context;
+	unsigned int failed_copies; /* before this one */
+};
+
+struct relay {
+	struct end to, from;
+	bool in_source;
+	char buffers[];
+};
+
+static struct end note_end(const struct route *route)
+{
+	return (struct end){ route->context->object.handle, route->context->failed_copies };
+}
+
+/* Returns its context if so. */
+static struct context *has_refused(const struct end *end)
+{
+	struct context *context = object_find(HANDLE_CONTEXT, (void *)end->context);
+
+	return context && context->failed_copies != end->failed_copies ? context : NULL;
+}
+
+static bool fail_if_refused(void *argument)
+{
+	const struct relay *relay = argument;
+
+	if (!has_refused(&relay->to) && !has_refused(&relay->from))
+		return true;
+	fuse_blow(relay->to.context, OP_PEER_COPY);
+	return false;
+}
+
+/* The call is still waiting, and will return the error of its own context. */
+static bool tell_caller_if_refused(void *argument)
+{
+	const struct relay *relay = argument;
+	const struct end *callers = relay->in_source ? &relay->from : &relay->to;
+	struct context *other = has_refused(relay->in_source ? &relay->to : &relay->from);
+
+	if (other)
+		call_failed_later(callers->context, OP_PEER_COPY,
+				  atomic_exchange(&other->late_error, CUDA_SUCCESS)
+					  ?: CUDA_ERROR_INVALID_VALUE);
+	return true;
+}
 
 static CUresult move(const struct passage *passage, const struct extent *whole,
 		     const struct piece *piece, enum direction direction)
@@ -48,9 +100,9 @@ static CUresult move_pieces(const struct passage *passage, char *buffers)
 		result = move(passage, &whole, &piece, DOWNLOAD);
 		/* The next download takes the buffer of the last upload. */
 		if (!result && piece.offset)
-			result = bridge_wait(from, to, passage->blamed, NULL);
+			result = bridge_wait(from, to, 0);
 		result = result ?:
-			 bridge_wait(to, from, passage->blamed, NULL) ?:
+			 bridge_wait(to, from, OP_PEER_COPY) ?:
 			 move(passage, &whole, &piece, UPLOAD);
 
 		piece.offset += extent_size(&piece.box);
@@ -61,17 +113,27 @@ static CUresult move_pieces(const struct passage *passage, char *buffers)
 
 CUresult relay_copy(const struct passage *passage)
 {
+	const struct route *to = &passage->to, *from = &passage->from;
 	uint64_t total = extent_size(&passage->copy->extent);
-	CUresult result = bridge_wait(&passage->from, &passage->to, passage->blamed, NULL), last;
-	char *buffers;
+	CUresult result = bridge_wait(from, to, 0), last;
+	struct errand errand = {};
+	struct relay *relay;
 
 	if (result)
 		return result;
 	/* A copy that fits is one piece, since it is a whole box. */
-	buffers = calloc(1, total <= PIECE_SIZE ? total : 2 * PIECE_SIZE);
-	if (!buffers)
+	relay = calloc(1, sizeof(*relay) + (total <= PIECE_SIZE ? total : 2 * PIECE_SIZE));
+	if (!relay)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	result = move_pieces(passage, buffers);
-	last = bridge_wait(&passage->from, &passage->to, passage->blamed, result ? NULL : buffers);
-	return result ?: last;
+	*relay = (struct relay){ note_end(to), note_end(from), passage->in_source };
+
+	result = move_pieces(passage, relay->buffers);
+	if (!result)
+		errand = (struct errand){ passage->is_awaited ? tell_caller_if_refused
+							      : fail_if_refused,
+					  relay };
+	/* The source needs nothing of the destination, unless it is to say that the copy is done.
+	 */
+	last = bridge_wait_with(from, to, passage->in_source ? OP_PEER_COPY : 0, errand);
+	return result ?: last ?: fuse_check(to);
 }

@@ -6,13 +6,14 @@
 
 /*
  * A copy between GPUs of two hosts, with a stream on each. It begins when both have reached it, and
- * neither goes on before it has ended.
+ * neither goes on before it has ended. If it fails, so do the contexts of @to and of the caller.
  */
 struct passage {
 	const struct copy *copy;
 	struct route to;
 	struct route from;
-	const struct context *blamed; /* hears of a failure at its next synchronisation */
+	bool in_source;	 /* the caller's stream is @from, and not @to */
+	bool is_awaited; /* the caller waits for its end */
 };
 
 /* Through this process. */

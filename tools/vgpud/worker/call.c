@@ -41,6 +41,7 @@ static const struct handler operations[] = {
 	[OP_PEER_LISTEN] = { serve_peer_listen, sizeof(struct peer_meeting_request) },
 	[OP_PEER_CONNECT] = { serve_peer_connect, sizeof(struct peer_meeting_request) },
 	[OP_PEER_COPY] = { serve_peer_copy, sizeof(struct peer_copy_request) },
+	[OP_FUSE] = { serve_fuse, sizeof(struct fuse_request) },
 };
 
 void *call_reply(struct call *call, size_t size)

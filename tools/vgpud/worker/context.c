@@ -2,6 +2,7 @@
 #include "call.h"
 #include "context.h"
 #include "driver.h"
+#include "fuse.h"
 #include "ledger.h"
 #include "mail.h"
 #include "session.h"
@@ -223,6 +224,7 @@ CUresult serve_context_close(struct call *call)
 	shared_leave_context(context);
 	lanes_close(&context->lanes);
 	staging_pool_empty(&context->staging);
+	fuse_remove(context);
 	driver.cuCtxSetCurrent(NULL);
 	current_serial = 0;
 	result = close_real(context);

@@ -15,6 +15,7 @@
 #include "call.h"
 #include "channel.h"
 #include "dispatch.h"
+#include "fuse.h"
 #include "link/durable.h"
 #include "mail.h"
 #include "session.h"
@@ -164,6 +165,8 @@ static void read_frame(void)
 		receive_calls(&frame);
 	else if (frame.type == FRAME_STALLED && !frame.length)
 		session.usage->round_trips++;
+	else if (frame.type == FRAME_FAILED && !frame.length)
+		fuse_blow(frame.id);
 	else if (frame.type == FRAME_RECEIVED)
 		receive_receipt(&frame);
 	else if (frame.type == FRAME_LEAVING && !frame.length)

@@ -5,9 +5,16 @@
  *
  * The stream's last report is a status. After a fault it is the only one to come, and without it
  * the other host would wait for ever.
+ *
+ * A failure blows the fuses of the destination's context and of the caller's, whose stream would
+ * otherwise tell others that the bytes have arrived.
  */
+#include <string.h>
+
 #include "call.h"
 #include "context.h"
+#include "fuse.h"
+#include "handle.h"
 #include "peer.h"
 #include "piece.h"
 #include "session.h"
@@ -15,19 +22,32 @@
 
 struct task {
 	struct half *half;
-	uint64_t blamed;
+	uint64_t context;
+	bool is_vital; /* its stream must not go on if it fails */
+	bool is_callers, is_awaited;
 };
 
-static void report_failure(uint64_t blamed, CUresult result)
+static void report_failure(const struct task *task, CUresult result)
 {
 	uint16_t number = OP_PEER_COPY;
 
-	if (blamed && result)
-		session_send((struct frame){ .type = FRAME_FAILED,
-					     .result = result,
-					     .length = sizeof(number),
-					     .id = blamed },
-			     &number);
+	session_send((struct frame){ .type = FRAME_FAILED,
+				     .result = result,
+				     .length = sizeof(number),
+				     .id = task->context },
+		     &number);
+}
+
+/* A copy that a driver refuses does no harm if its own call says so. */
+static void fail(const struct task *task, CUresult result)
+{
+	if (task->is_awaited && result != PEER_FAILED) {
+		if (task->is_callers)
+			report_failure(task, result);
+	} else if (task->is_vital) {
+		report_failure(task, PEER_FAILED);
+		fuse_blow(task->context);
+	}
 }
 
 static void enqueue_chunk(struct lane *lane, struct job *job,
@@ -53,8 +73,8 @@ static CUresult await_stream(struct lane *lane, const struct job *job, uint32_t 
 static void end_task(struct lane *lane, struct task *task, CUresult result)
 {
 	result = half_end(task->half, result);
-	if (!lane->gate.fault)
-		report_failure(task->blamed, result);
+	if (result && !lane->gate.fault)
+		fail(task, result);
 	free(task);
 }
 
@@ -129,38 +149,44 @@ static void run_sending(struct lane *lane, const struct job *job)
 }
 
 static CUresult add_job(struct context *context, struct peer_copy_request *request,
-			struct half *half)
+			const struct task *task)
 {
 	bool receives = request->direction == UPLOAD;
-	struct task *task = session_allocate(sizeof(*task));
 	struct job job = { .run = receives ? run_receiving : run_sending,
-			   .argument = task,
+			   .argument = memcpy(session_allocate(sizeof(*task)), task, sizeof(*task)),
 			   .size = extent_size(&request->copy.extent) };
-	CUresult result;
+	CUresult result =
+		import(&request->copy.device.array, visit_CUarray)
+			?: lanes_add(&context->lanes, request->copy.stream, &job,
+				     receives ? enqueue_receiving : enqueue_sending, request);
 
-	*task = (struct task){ half, request->blamed };
-	result = import(&request->copy.device.array, visit_CUarray)
-			 ?: lanes_add(&context->lanes, request->copy.stream, &job,
-				      receives ? enqueue_receiving : enqueue_sending, request);
 	if (result)
-		free(task);
+		free(job.argument);
 	return result;
 }
 
 CUresult serve_peer_copy(struct call *call)
 {
 	struct peer_copy_request *request = call->request;
-	struct half *half;
+	struct task task;
 	CUresult result;
+	void *stream;
 
 	if (!call->context || call->waited || request->direction > DOWNLOAD ||
 	    !extent_is_sound(&request->copy.extent))
 		return CUDA_ERROR_INVALID_VALUE;
 
-	half = half_open(request);
-	result = half ? add_job(call->context, request, half) : PEER_FAILED;
-	if (half && result)
-		half_cancel(half, result);
-	report_failure(request->blamed, result);
-	return CUDA_SUCCESS;
+	task = (struct task){ .half = half_open(request),
+			      .context = context_handle(call),
+			      .is_vital = request->direction == UPLOAD || request->is_callers,
+			      .is_callers = request->is_callers,
+			      .is_awaited = request->is_awaited };
+	result = task.half ? add_job(call->context, request, &task) : PEER_FAILED;
+	if (task.half && result)
+		half_cancel(task.half, result);
+	if (result)
+		fail(&task, result);
+	if (!task.is_vital || !handle_find(HANDLE_STREAM, request->copy.stream, &stream))
+		return CUDA_SUCCESS;
+	return fuse_enqueue_check(call->context, stream);
 }
