@@ -6,6 +6,7 @@
 
 #include "driver.h"
 #include "quota.h"
+#include "roll.h"
 #include "session.h"
 #include "tools/vgpud/account.h"
 #include "worker.h"
@@ -41,17 +42,30 @@ void quota_count(CUdevice device, uint64_t bytes)
 		session_usage_of(device)->device_memory += bytes;
 }
 
+static bool fits_now(unsigned int resource, uint64_t bytes)
+{
+	uint64_t limit = account_limit(account, resource), held = account_held(account, resource);
+
+	return held <= limit && bytes <= limit - held;
+}
+
+static bool fits(CUdevice device, uint64_t bytes)
+{
+	if (fits_now(resource_of(device), bytes))
+		return true;
+	roll_call(resource_of(device));
+	return fits_now(resource_of(device), bytes);
+}
+
 bool quota_is_exceeded(CUdevice device)
 {
-	uint64_t limit = account_limit(account, resource_of(device));
-
-	return limit && account_held(account, resource_of(device)) > limit;
+	return quota_limits(device) && !fits(device, 0);
 }
 
 /* Of two workers that charge at once, at least one sees the other's charge in the second check. */
 CUresult quota_charge(CUdevice device, uint64_t bytes)
 {
-	if (quota_limits(device) && bytes > account_room(account, resource_of(device)))
+	if (bytes && quota_limits(device) && !fits(device, bytes))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	quota_count(device, bytes);
 	if (!bytes || !quota_is_exceeded(device))
@@ -78,6 +92,7 @@ static CUresult get_room(size_t *room, size_t *size)
 
 	if (result || !limit || driver.cuCtxGetDevice(&device))
 		return result;
+	roll_call(resource_of(device));
 	left = account_room(account, resource_of(device));
 	*room = MIN(*room, left);
 	*size = MIN(*size, limit);
