@@ -19,7 +19,7 @@ MAX_SIZE, LONG_CALL = 16384, 8192
 Seeds = Iterator[tuple[str, bytes]]
 
 # As in libvgpu/api/ and the targets.
-CALLS, WINDOWS, DATA, REPLY = 1, 2, 16, 33
+CALLS, WINDOWS, CALL_AHEAD, DATA, REPLY = 1, 2, 8, 16, 33
 PEER_READY, PEER_DATA, PEER_END = 49, 50, 52
 CALL_HEADER_SIZE, OP_LOAD = 16, 4
 HEADER = struct.Struct("<HHIQQ")
@@ -122,7 +122,7 @@ def for_the_worker(recording: list[tuple[bool, Frame]]) -> Seeds:
     room = MAX_SIZE - 1
     for sent, said in recording:
         frame = said
-        if said.type == CALLS:
+        if said.type in (CALLS, CALL_AHEAD):
             frame = said._replace(offset=0, payload=mark_addresses(shorten(said.payload), known))
         if not sent:
             known += [w for w in words(frame.payload) if w in SLICES and frame.type == REPLY]
@@ -130,7 +130,7 @@ def for_the_worker(recording: list[tuple[bool, Frame]]) -> Seeds:
             break
         else:
             frames.append(frame)
-    yield "calls", b"".join(frame.payload for frame in frames if frame.type == CALLS)
+    yield "calls", b"".join(frame.payload for frame in frames if frame.type in (CALLS, CALL_AHEAD))
     if any(frame.type != CALLS for frame in frames):
         yield "frames", b"\0" + b"".join(map(Frame.pack, frames))
     if any(frame.type == DATA for frame in frames):

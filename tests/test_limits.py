@@ -10,14 +10,14 @@ import struct
 import pytest
 
 from control import Client
-from fuzz_seeds import CALLS, FUZZ, HEADER, REPLY, Frame
+from fuzz_seeds import CALL_AHEAD, CALLS, FUZZ, HEADER, REPLY, Frame
 from harness import APPS, BUILD, output, run
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 INVALID_VALUE, INVALID_IMAGE, INVALID_PTX, INVALID_HANDLE, NOT_SUPPORTED = 1, 200, 218, 400, 801
 HELLO, CONTEXT_OPEN, LOAD, LAUNCH, UPLOAD, DOWNLOAD, SHARE, TENSOR_MAP = 1, 2, 4, 5, 6, 7, 8, 19
 MEMCPY_ASYNC, MEMCPY_3D_ASYNC, ON_HOST = 210, 211, 1
-CALL_AHEAD, CHANGES, OUTPUT = 8, 17, 39
+CHANGES, OUTPUT = 17, 39
 CONTEXT, MODULE, LEGACY_STREAM = 1 << 26, 4 << 26, 1
 PTX = ".version 8.0\n.target sm_75\n.address_size 64\n"
 FATBIN = (BUILD / "obj/tests/apps/conformance/kernels-size.fatbin").read_bytes()

@@ -99,7 +99,6 @@ static void prepare_calls(char *calls, size_t size)
 		at += ALIGN_UP(MAX(header->size, sizeof(*header)), CALL_ALIGNMENT);
 	}
 	pthread_mutex_unlock(&lock);
-	stream_size += size;
 }
 
 /* The last call does nothing, and its reply shows that those before it have run. */
@@ -125,8 +124,10 @@ static void take_message(void)
 	length = MIN(message.frame.length, FRAME_MAX_PAYLOAD);
 	if (message.frame.type == FRAME_CALLS) {
 		message.frame.offset += stream_size;
-		prepare_calls(message.payload, length);
+		stream_size += length;
 	}
+	if (message.frame.type == FRAME_CALLS || message.frame.type == FRAME_CALL_AHEAD)
+		prepare_calls(message.payload, length);
 	length += sizeof(message.frame);
 	served = 0;
 }

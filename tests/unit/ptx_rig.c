@@ -47,7 +47,7 @@ u64 rig_integer(void)
 
 static bool resolve(void *context, u64 address, struct ptx_range *range)
 {
-	*range = (struct ptx_range){ RIG_ADDRESS, RIG_BYTES, rig.bytes, !rig.read_only };
+	*range = (struct ptx_range){ RIG_ADDRESS, RIG_BYTES, rig.bytes, !rig.read_only, false };
 	return address - RIG_ADDRESS < RIG_BYTES;
 }
 

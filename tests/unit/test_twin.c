@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "api/twin.h"
+#include "twin/twin.h"
 
 #define ID 7
 #define GUARD 64
@@ -22,6 +22,9 @@ static struct end {
 	struct twin twin;
 	char *allocation;
 	size_t bytes_sent;
+	uint64_t last_offset; /* of the last line sent */
+	size_t pending;	      /* the length of a frame that is on its way */
+	bool is_slow;
 } ends[2];
 
 static unsigned int seed;
@@ -42,23 +45,41 @@ static void deliver(struct twins *twins, struct frame frame, const void *payload
 	memcpy(to->twins.incoming, payload, frame.length);
 	for (size_t i = 0; i < count; i++)
 		from->bytes_sent += __builtin_popcountll(to->twins.incoming[i].changed);
-	assert_true(twins_apply(&to->twins, frame.id, count));
+	from->last_offset = to->twins.incoming[count - 1].offset;
+	from->pending = frame.length;
+	if (!from->is_slow)
+		assert_true(twins_apply(&to->twins, &frame));
+}
+
+static bool apply(struct end *end, size_t length)
+{
+	return twins_apply(&end->twins, &(struct frame){ .length = length });
+}
+
+/* The first end's lines lie as its memory does. A variable on another host may lie otherwise. */
+static void share_with_skew(size_t size, size_t skew)
+{
+	for (struct end *end = ends; end < ends + 2; end++) {
+		char *memory;
+
+		*end = (struct end){ .twins = { .send = deliver, .outbox = end->twins.outbox } };
+		twins_init(&end->twins);
+		end->allocation = test_malloc(2 * LINE_SIZE + size + 2 * GUARD);
+		memset(end->allocation, GUARD_BYTE, 2 * LINE_SIZE + size + 2 * GUARD);
+		memory = (char *)ALIGN_UP((uintptr_t)end->allocation + GUARD, LINE_SIZE) +
+			 (end == ends || below(2) ? skew : below(LINE_SIZE));
+		end->twin = (struct twin){ .id = ID,
+					   .memory = memset(memory, 0, size),
+					   .size = size,
+					   .skew = skew,
+					   .may_be_unmapped = end == ends && below(2) };
+		assert_true(twins_add(&end->twins, &end->twin));
+	}
 }
 
 static void share(size_t size)
 {
-	for (struct end *end = ends; end < ends + 2; end++) {
-		size_t before = GUARD + below(LINE_SIZE);
-
-		*end = (struct end){ .twins.send = deliver };
-		end->allocation = test_malloc(before + size + GUARD);
-		memset(end->allocation, GUARD_BYTE, before + size + GUARD);
-		end->twin = (struct twin){ .id = ID,
-					   .memory = memset(end->allocation + before, 0, size),
-					   .size = size,
-					   .may_be_unmapped = below(2) };
-		assert_true(twins_add(&end->twins, &end->twin));
-	}
+	share_with_skew(size, below(LINE_SIZE));
 }
 
 static void stop_sharing(void)
@@ -78,7 +99,7 @@ static void stop_sharing(void)
 static size_t send_changes(struct end *end)
 {
 	end->bytes_sent = 0;
-	twins_send_changes(&end->twins, &end->twin);
+	twins_send_changes(&end->twins);
 	return end->bytes_sent;
 }
 
@@ -107,7 +128,7 @@ static void exactly_the_changed_bytes_travel(void **state)
 		char *model;
 
 		seed = round;
-		size = 1 + below(200 * KIB >> below(4) * 4);
+		size = 1 + below(600 * KIB >> below(4) * 4);
 		model = test_calloc(1, size);
 		share(size);
 		for (int turn = 0; turn < TURNS; turn++) {
@@ -119,6 +140,7 @@ static void exactly_the_changed_bytes_travel(void **state)
 			for (struct end *end = ends; end < ends + 2; end++) {
 				assert_memory_equal(end->twin.memory, model, size);
 				assert_int_equal(send_changes(end), 0);
+				assert_false(end->twins.clashed);
 			}
 		}
 		stop_sharing();
@@ -132,26 +154,111 @@ static void a_line_is_applied_only_within_bounds(void **state)
 
 	seed = 1;
 	for (int round = 0; round < 100 * SEEDS; round++) {
-		size_t size = 1 + below(3 * (size_t)LINE_SIZE), last = below(LINE_SIZE);
-		uint64_t offset = below(4) ? below(size + LINE_SIZE) : -below(LINE_SIZE) - 1;
+		size_t size = 1 + below(3 * (size_t)LINE_SIZE), skew = below(LINE_SIZE);
+		size_t last = below(LINE_SIZE), first = below(last + 1);
+		uint64_t offset = below(4) ? below(5) * LINE_SIZE : below(2) ? -64ULL : 8;
 
-		share(size);
-		twins->incoming[0] = (struct line){
-			.offset = offset,
-			.changed = below(2) ? 1ULL << last : UINT64_MAX >> (LINE_SIZE - 1 - last),
-		};
-		assert_int_equal(twins_apply(twins, ID, 1), offset < size && offset + last < size);
+		share_with_skew(size, skew);
+		twins->incoming[0] = (struct line){ .twin = ID,
+						    .offset = offset,
+						    .changed = 1ULL << first | 1ULL << last };
+		assert_int_equal(apply(&ends[0], sizeof(struct line)),
+				 offset != 8 && offset < skew + size && offset + first >= skew &&
+					 offset + last < skew + size);
 		stop_sharing();
 	}
 }
 
 static void changes_to_a_twin_that_is_gone_are_dropped(void **state)
 {
-	share(1);
-	ends[0].twins.incoming[0] = (struct line){ .changed = 1, .bytes = { 1 } };
-	assert_true(twins_apply(&ends[0].twins, ID + 1, 1));
+	share_with_skew(1, 0);
+	ends[0].twins.incoming[0] = (struct line){ .twin = ID + 1, .changed = 1, .words = { 1 } };
+	assert_true(apply(&ends[0], sizeof(struct line)));
 	assert_int_equal(ends[0].twin.memory[0], 0);
 	stop_sharing();
+}
+
+/* Whether or not the other change has been sent, and even if both give the same value. */
+static void changes_of_one_byte_at_both_ends_clash(void **state)
+{
+	for (seed = 1; seed < 1U << 31; seed += 1U << 25) {
+		bool crosses = below(2);
+		size_t at = below(KIB);
+
+		share(KIB);
+		ends[0].twin.memory[at] = 1;
+		ends[1].twin.memory[at] = 1 + below(2);
+		ends[1].is_slow = true;
+		if (crosses)
+			send_changes(&ends[1]);
+		send_changes(&ends[0]);
+		assert_true(ends[1].twins.clashed);
+		if (crosses) {
+			assert_true(apply(&ends[0], ends[1].pending));
+			assert_true(ends[0].twins.clashed);
+		}
+		stop_sharing();
+	}
+}
+
+static void a_flag_leaves_after_its_data(void **state)
+{
+	const size_t count = MIB / sizeof(uint32_t);
+
+	for (int round = 0; round < 24; round++) {
+		bool is_awaited = round % 2;
+		uint32_t *words;
+		size_t flag;
+
+		seed = round;
+		flag = below(count);
+		share_with_skew(MIB, 0);
+		words = (uint32_t *)ends[0].twin.memory;
+		for (size_t i = 0; i < count; i += round % 3 ? 1 : 20)
+			words[i] = round % 4 < 2 ? 2 + below(200) : 1000 + below(1 << 30);
+		words[flag] = is_awaited ? 0xdeadbeef : 1;
+		if (is_awaited)
+			twin_mark_flag(&ends[0].twin, flag * sizeof(*words));
+		send_changes(&ends[0]);
+		assert_int_equal(ends[0].last_offset, ALIGN_DOWN(flag * sizeof(*words), LINE_SIZE));
+		stop_sharing();
+	}
+}
+
+static uint32_t items, items_left;
+
+/* Between any two blocks, a writer adds an item behind the pass and counts it ahead. */
+static void survey_beside_a_writer(struct twins *twins, struct twin *twin)
+{
+	uint32_t *words = (uint32_t *)twin->memory;
+
+	twin_examine(twins, twin, 0, TWIN_BLOCK_SIZE);
+	if (items_left) {
+		items_left--;
+		for (int i = 0; i < 16; i++)
+			words[16 * items + i] = 1000 + items;
+		words[TWIN_BLOCK_SIZE / sizeof(*words)] = ++items;
+	}
+	twin_examine(twins, twin, TWIN_BLOCK_SIZE, TWIN_BLOCK_SIZE);
+}
+
+static void a_count_never_leaves_without_its_items(void **state)
+{
+	for (uint32_t total = 1; total < 12; total++) {
+		const uint32_t *words;
+		uint32_t count = 0;
+
+		share_with_skew(2 * TWIN_BLOCK_SIZE, 0);
+		words = (uint32_t *)ends[1].twin.memory;
+		ends[0].twin.survey = survey_beside_a_writer;
+		for (items = 0, items_left = total; count < total;) {
+			assert_true(send_changes(&ends[0]));
+			memcpy(&count, &words[TWIN_BLOCK_SIZE / sizeof(*words)], sizeof(count));
+			for (uint32_t i = 0; i < count; i++)
+				assert_memory_equal(&words[16 * i], &(uint32_t){ 1000 + i }, sizeof(i));
+		}
+		stop_sharing();
+	}
 }
 
 static void pages_beside_an_unmapped_one_still_travel(void **state)
@@ -161,7 +268,7 @@ static void pages_beside_an_unmapped_one_still_travel(void **state)
 		mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char *original;
 
-	share(size);
+	share_with_skew(size, 1);
 	original = ends[0].twin.memory;
 	ends[0].twin.memory = memset(pages + 1, 1, size);
 	ends[0].twin.may_be_unmapped = true;
@@ -170,6 +277,9 @@ static void pages_beside_an_unmapped_one_still_travel(void **state)
 	assert_int_equal(send_changes(&ends[0]), size - page);
 	for (size_t i = 0; i < size; i++)
 		assert_int_equal(ends[1].twin.memory[i], (i + 1) / page != 1);
+	ends[1].twin.memory[page] = ends[1].twin.memory[0] = 2;
+	send_changes(&ends[1]);
+	assert_int_equal(pages[1], 2);
 	ends[0].twin.memory = original;
 	munmap(pages, 3 * page);
 	stop_sharing();
@@ -185,7 +295,7 @@ static void clearing_spares_the_neighbours(void **state)
 		size_t start = below(2) * below(room), size = 1 + below(room - start);
 
 		memset(pages, 1, room);
-		twin_clear(&(struct twin){ .memory = pages + start, .size = size });
+		twin_clear(pages + start, size);
 		for (size_t i = 0; i < room; i++)
 			assert_int_equal(pages[i], i - start >= size);
 	}
@@ -198,6 +308,9 @@ int main(void)
 		cmocka_unit_test(exactly_the_changed_bytes_travel),
 		cmocka_unit_test(a_line_is_applied_only_within_bounds),
 		cmocka_unit_test(changes_to_a_twin_that_is_gone_are_dropped),
+		cmocka_unit_test(changes_of_one_byte_at_both_ends_clash),
+		cmocka_unit_test(a_flag_leaves_after_its_data),
+		cmocka_unit_test(a_count_never_leaves_without_its_items),
 		cmocka_unit_test(pages_beside_an_unmapped_one_still_travel),
 		cmocka_unit_test(clearing_spares_the_neighbours),
 	};

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* Whether a device may be writing this process's memory: it has pinned pages, or direct I/O. */
+/* Whether a device may be writing this process's memory. Only some count the pages that they pin. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "link/text.h"
 #include "share.h"
 
 #define PINNED "\nVmPin:"
+#define DEVICES "/dev/"
+/* So many are compared in the time that it takes to look at one. */
+#define BYTES_PER_DESCRIPTOR (16 * KIB)
 
 static bool has_pinned_pages(void)
 {
@@ -20,24 +24,40 @@ static bool has_pinned_pages(void)
 	return !found || strtoul(found + strlen(PINNED), NULL, 10);
 }
 
-static bool has_direct_file(void)
+static bool is_harmless_device(const char *path)
 {
-	DIR *descriptors = opendir("/proc/self/fd");
+	static const char *const starts[] = { "null", "zero", "random", "urandom", "full", "tty",
+					      "pts/", "ptmx", "console", "shm/",   "vgpu" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(starts); i++)
+		if (vgpu_has_prefix(path + strlen(DEVICES), starts[i]))
+			return true;
+	return false;
+}
+
+static bool may_write(int folder, const char *name)
+{
+	int flags = fcntl((int)strtol(name, NULL, 10), F_GETFL);
+	char path[32] = "";
+
+	if (flags < 0 || readlinkat(folder, name, path, sizeof(path) - 1) < 0)
+		return false;
+	return (flags & O_DIRECT && (flags & O_ACCMODE) != O_WRONLY) ||
+	       !strcmp(path, "anon_inode:[io_uring]") ||
+	       (vgpu_has_prefix(path, DEVICES) && !is_harmless_device(path));
+}
+
+bool dma_may_be_writing(uint64_t size)
+{
+	DIR *descriptors = has_pinned_pages() ? NULL : opendir("/proc/self/fd");
+	uint64_t left = size / BYTES_PER_DESCRIPTOR;
 	const struct dirent *entry;
 
 	if (!descriptors)
 		return true;
-	while ((entry = readdir(descriptors))) {
-		int flags = *entry->d_name == '.' ? -1 : fcntl(atoi(entry->d_name), F_GETFL);
-
-		if (flags >= 0 && flags & O_DIRECT && (flags & O_ACCMODE) != O_WRONLY)
-			break;
-	}
+	while ((entry = readdir(descriptors)) && left-- &&
+	       !may_write(dirfd(descriptors), entry->d_name))
+		;
 	closedir(descriptors);
 	return entry;
-}
-
-bool dma_may_be_writing(void)
-{
-	return has_pinned_pages() || has_direct_file();
 }

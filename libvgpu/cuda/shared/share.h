@@ -90,6 +90,7 @@ void writes_watch(struct share *share);
 void writes_unwatch(struct share *share);
 
 /* dma.c */
-bool dma_may_be_writing(void);
+/* It says yes as soon as finding out would take longer than comparing @size bytes. */
+bool dma_may_be_writing(uint64_t size);
 
 #endif

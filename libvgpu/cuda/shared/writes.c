@@ -102,7 +102,7 @@ static void find_suspects(struct write_watch *watch)
 	was_distrusted = watch->distrusted;
 	watch->distrusted = false;
 	if (!pagemap_scan(watch->start, watch->end, written, suspect_for_all, &scan) ||
-	    ((scan.found || was_distrusted) && dma_may_be_writing()))
+	    ((scan.found || was_distrusted) && dma_may_be_writing(watch->end - watch->start)))
 		distrust_for_all(watch);
 	if (was_distrusted || watch->distrusted)
 		suspect(watch, watch->start, watch->end);

@@ -276,3 +276,58 @@ CASE(graph_host, user_object_lasts_as_long_as_its_graphs, 0)
 	OK(cuGraphExecDestroy(executable));
 	EVENTUALLY(ends[0] == 1);
 }
+
+static CUDA_MEMCPY3D *upload_node(CUdeviceptr to, const void *from, size_t size)
+{
+	CUDA_MEMCPY3D *copy = copy_node(to, 0, size);
+
+	copy->srcMemoryType = CU_MEMORYTYPE_HOST;
+	copy->srcHost = from;
+	return copy;
+}
+
+static uint64_t bytes_sent_by(CUgraphExec executable)
+{
+	struct usage start = usage_since(NULL);
+
+	run_executable(executable);
+	return usage_since(&start).stream_bytes;
+}
+
+/* A buffer that a graph has ceased to name may hold anything now, which is not the host's to see. */
+CASE(graph_host, pageable_memory_is_sent_only_for_a_graph_that_names_it, VGPU_ONLY)
+{
+	char *old = host_alloc(PAGEABLE, MIB), *new = host_alloc(PAGEABLE, KIB);
+	CUgraphExec stays, executables[4];
+	CUgraphExecUpdateResultInfo outcome;
+	CUgraphNode node, other_node;
+	CUgraph graph, other;
+	CUdeviceptr target;
+
+	open_device(0);
+	target = device_alloc(MIB);
+	stays = capture_copy(gpu.side, target, as_address(old), 8);
+	graph = new_graph();
+	other = new_graph();
+	OK(cuGraphAddMemcpyNode(&node, graph, NULL, 0, upload_node(target, old, MIB),
+				gpu.context));
+	OK(cuGraphAddMemcpyNode(&other_node, other, NULL, 0,
+				upload_node(target, new, KIB), gpu.context));
+	for (size_t i = 0; i < ARRAY_SIZE(executables); i++)
+		executables[i] = instantiate(graph);
+	randomize(old, MIB, 1);
+	EXPECT(bytes_sent_by(executables[0]) > MIB / 2);
+
+	OK(cuGraphExecDestroy(executables[0]));
+	OK(cuGraphExecUpdate(executables[1], other, &outcome));
+	OK(cuGraphExecMemcpyNodeSetParams(executables[2], node,
+					  upload_node(target, new, KIB), gpu.context));
+	randomize(old, MIB, 2);
+	EXPECT_AT_MOST(bytes_sent_by(stays), 4 * KIB);
+	for (uint32_t i = 1; i <= 2; i++) {
+		*(uint32_t *)new = i;
+		EXPECT_AT_MOST(bytes_sent_by(executables[i]), 4 * KIB);
+		EXPECT_EQ(read_word(target, NULL), i);
+	}
+	EXPECT(bytes_sent_by(executables[3]) > MIB / 2);
+}

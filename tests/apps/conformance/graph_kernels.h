@@ -17,4 +17,11 @@ struct boxed_word {
 	uint32_t *word;
 };
 
+/* Each flag lies before the word that it announces. */
+struct dialogue {
+	uint32_t asked, answered;
+	uint32_t apart[30];
+	uint32_t question, answer;
+};
+
 #endif
