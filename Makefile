@@ -44,6 +44,11 @@ include tests/build.mk
 include scripts/build.mk
 include scripts/install.mk
 
+# These run on a stranger's stack, which may be small. A sanitizer makes frames larger.
+GUEST_FOLDERS := $(API) $(addprefix libvgpu/,api base cuda link nvml private)
+$(foreach folder,$(GUEST_FOLDERS),$(B)/obj/$(folder)/%.o): \
+	WARNINGS += -Walloca $(if $(SANITIZE),,-Wframe-larger-than=5120)
+
 $(B)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(VGPU_CPPFLAGS) $(CPPFLAGS) $(VGPU_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<

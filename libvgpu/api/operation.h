@@ -37,6 +37,7 @@ enum operation {
 	OP_PEER_CONNECT = 31,
 	OP_PEER_COPY = 32,
 	OP_FUSE = 33,
+	OP_LONG = 40,
 };
 
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */
@@ -79,6 +80,15 @@ struct device_facts {
 	uint64_t memory;
 	char name[256];
 	int32_t attributes[ATTRIBUTE_SLOTS];
+};
+
+#define LONG_CALL_MAX_SIZE (64 * MIB)
+
+/* Stands for an OP_NODE or a generated call, whose request comes by transfer. It is waited for. */
+struct long_request {
+	uint64_t transfer;
+	uint32_t size;
+	uint32_t number;
 };
 
 struct context_open_request {

@@ -15,7 +15,7 @@ $(LIBCUDA_BODIES): private VGPU_CPPFLAGS += -include api/bodies.h
 
 # Its threads outlive a dlclose(), so it is never unloaded.
 $(LIBCUDA): libvgpu/cuda/exports.map $(LIBCUDA_OBJECTS) $(API_OBJECTS) \
-		 $(call objects,$(PRIVATE_SOURCES)) $(LIBLINK_CLIENT) $(LIBBASE)
+		 $(call objects,$(PRIVATE_SOURCES)) $(LIBLINK_CLIENT) $(LIBBASE) $(LIBUNPACK)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread $(LDFLAGS) -o $@ -Wl,--version-script=$^ $(LIBLINK_CLIENT_LIBS) \
 		$(AS_WATCHER) -Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete,--exclude-libs,ALL

@@ -22,10 +22,12 @@ static void *run(void *argument)
 	const struct callback *callback = &started->callback;
 
 	this_thread.in_callback = true;
+	unseen_end(); /* this is the program's code */
 	if (callback->function)
 		callback->function(callback->data);
 	else
 		callback->with_status(callback->stream, started->status, callback->data);
+	unseen_begin();
 
 	if (started->id) {
 		shared_send(host);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/mirror.h"
 #include "base/thread.h"
+#include "base/valgrind.h"
 #include "connection.h"
 #include "link/durable.h"
 #include "link/redial.h"
@@ -102,6 +103,7 @@ static void flush(struct connection *connection)
 				       .length = MIN(end - connection->sent, FRAME_MAX_PAYLOAD),
 				       .offset = connection->sent };
 
+		valgrind_accept(connection->ring + frame.offset % CALL_RING_SIZE, frame.length);
 		/* The ring keeps calls until there is credit, which shows that they arrived. */
 		send_in_turn(connection, &frame, connection->ring + frame.offset % CALL_RING_SIZE,
 			     true);

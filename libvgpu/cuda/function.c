@@ -94,6 +94,7 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 {
 	struct signature *signature;
 	CUresult result = find_signature(handle, &signature) ?:
+			  (signature->doubted ? signature_refuse(signature) : CUDA_SUCCESS) ?:
 			  require(index < signature->parameter_count) ?:
 			  give(offset, signature->parameters[index].offset);
 

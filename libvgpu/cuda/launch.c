@@ -3,13 +3,14 @@
  * What the driver refuses at the call must be refused at the call. So the client checks the grid,
  * and waits for the first launch of a function with any other shape; later ones are queued.
  */
-#include <alloca.h>
-
 #include "call.h"
 #include "launch.h"
 #include "names.h"
 #include "settings.h"
 #include "stream.h"
+
+/* Larger ones are not for the stack, which may be small. */
+#define FEW_ARGUMENTS_SIZE KIB
 
 struct launch {
 	struct launch_request request;
@@ -82,6 +83,9 @@ CUresult launch_read_extra(void **extra, void **parameters, struct iovec *argume
 
 CUresult launch_pack(const struct signature *signature, void **parameters, char *arguments)
 {
+	if (unlikely(signature->doubted))
+		return signature_refuse(signature);
+
 	memset(arguments, 0, signature->arguments_size);
 	for (uint32_t i = 0; i < signature->parameter_count; i++) {
 		const struct parameter *parameter = &signature->parameters[i];
@@ -156,6 +160,7 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 	CUresult result = CUDA_ERROR_INVALID_HANDLE;
 	struct function *function;
 	uint64_t settings = 0;
+	char few[FEW_ARGUMENTS_SIZE], *packed = few;
 
 	pthread_rwlock_rdlock(&signatures_in_use);
 	function = function_find(handle);
@@ -168,15 +173,18 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 		if (launch->arguments.iov_base) {
 			launch->request.flags |= LAUNCH_PACKED;
 		} else {
-			launch->arguments = (struct iovec){ alloca(signature->arguments_size + 1),
-							    signature->arguments_size };
-			result = launch_pack(signature, launch->parameters,
-					     launch->arguments.iov_base);
+			if (unlikely(signature->arguments_size > sizeof(few)))
+				packed = malloc(signature->arguments_size);
+			launch->arguments = (struct iovec){ packed, signature->arguments_size };
+			result = packed ? launch_pack(signature, launch->parameters, packed)
+					: CUDA_ERROR_OUT_OF_MEMORY;
 		}
 	}
 	pthread_rwlock_unlock(&signatures_in_use);
 	result = result ?: send(route, launch, function, settings);
 	launch->arguments = (struct iovec){};
+	if (unlikely(packed != few))
+		free(packed);
 	return result;
 }
 

@@ -3,10 +3,12 @@
 #include "call.h"
 #include "file.h"
 #include "jit.h"
+#include "linked.h"
 
 struct link {
 	CUlinkState handle;
 	struct jit jit; /* where the logs go at each step */
+	struct link_inputs inputs;
 	void *output;
 	LIST_ENTRY(link) others;
 };
@@ -78,6 +80,8 @@ CUresult cuLinkAddData_v2(CUlinkState handle, CUjitInputType type, void *data, s
 			  jit_read(&jit, count, options, values) ?:
 			  take_step(&route, link, LINK_ADD, &job);
 
+	if (!result)
+		link_inputs_add(&link->inputs, data, size);
 	free(job.reply);
 	return result;
 }
@@ -104,6 +108,9 @@ CUresult cuLinkComplete(CUlinkState handle, void **image, size_t *size)
 			  require(image) ?:
 			  take_step(&route, link, LINK_COMPLETE, &job);
 
+	if (!result && !link_inputs_bear_out(&link->inputs, job.reply + 1, job.body_size,
+					     route.host->connection.name))
+		result = CUDA_ERROR_INVALID_IMAGE;
 	if (result) {
 		free(job.reply);
 		return result;
@@ -132,6 +139,7 @@ CUresult cuLinkDestroy(CUlinkState handle)
 	pthread_mutex_lock(&lock);
 	LIST_REMOVE(link, others);
 	pthread_mutex_unlock(&lock);
+	link_inputs_free(&link->inputs);
 	free(link->output);
 	free(link);
 	return result;

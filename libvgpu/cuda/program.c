@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 
+#include "base/declared.h"
+#include "base/log.h"
 #include "program.h"
 #include "settings.h"
 
@@ -28,6 +30,7 @@ static bool read_signature(struct reader *reader, struct signature *signature)
 	if (!record || !record->name_size || record->name_size % sizeof(uint32_t))
 		return false;
 	signature->parameter_count = record->parameter_count;
+	signature->doubted = record->parameter_count;
 	signature->parameters = take(reader, record->parameter_count * sizeof(struct parameter));
 	signature->name = take(reader, record->name_size);
 	if (!signature->parameters || !signature->name || signature->name[record->name_size - 1])
@@ -75,6 +78,66 @@ static CUresult read_program(struct jit_job *job, struct program **read)
 	return CUDA_SUCCESS;
 }
 
+struct vetting {
+	struct kernel_search search;
+	struct program *program;
+	uint32_t doubts;
+};
+
+static void vouch(struct kernel_search *search, const struct declared_kernel *kernel)
+{
+	struct vetting *vetting = container_of(search, struct vetting, search);
+	struct signature *signature;
+	uint32_t index;
+
+	if (program_find(vetting->program, kernel->name, &index))
+		return;
+	signature = &vetting->program->signatures[index];
+	if (!signature->doubted || signature->parameter_count > kernel->count)
+		return;
+	for (uint32_t i = 0; i < signature->parameter_count; i++)
+		if (signature->parameters[i].size > kernel->sizes[i])
+			return;
+	signature->doubted = false;
+	search->done = !--vetting->doubts;
+}
+
+/* Only a guess at what the host will run, which saves unpacking the rest. */
+static unsigned int sm_of(const struct host *host)
+{
+	for (unsigned int i = 0; i < machine.device_count; i++) {
+		const int32_t *facts = machine.devices[i].facts.attributes;
+
+		if (machine.devices[i].host == host)
+			return 10U * facts[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] +
+			       facts[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR];
+	}
+	return 0;
+}
+
+/*
+ * A launch sends as many bytes from each of the program's pointers as the signature says. So the
+ * image decides how many that may be; the host only picks among its variants, and sets the offsets.
+ */
+static void vet(struct program *program, const struct image *image, const struct host *host)
+{
+	struct vetting vetting = { .search = { .meet = vouch, .sm = sm_of(host) },
+				   .program = program };
+
+	for (uint32_t i = 0; i < program->count; i++)
+		vetting.doubts += program->signatures[i].doubted;
+	if (vetting.doubts)
+		vgpu_search_kernels(&vetting.search, image->bytes, image->size);
+}
+
+CUresult signature_refuse(const struct signature *signature)
+{
+	vgpu_log(
+		"the host wants parameters for %.400s that its image does not declare; if the image has only LTO IR, link it with nvJitLink, and otherwise do not trust that host",
+		signature->name);
+	return CUDA_ERROR_INVALID_IMAGE;
+}
+
 CUresult program_load(const struct route *route, uint64_t handle, const struct image *image,
 		      const struct jit *jit, struct program **program)
 {
@@ -87,6 +150,8 @@ CUresult program_load(const struct route *route, uint64_t handle, const struct i
 
 	if (!result && program)
 		result = read_program(&job, program);
+	if (!result && program)
+		vet(*program, image, route->host);
 	free(job.reply);
 	return result;
 }

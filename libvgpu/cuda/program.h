@@ -13,6 +13,7 @@ struct signature {
 	const struct parameter *parameters;
 	uint32_t parameter_count;
 	uint32_t arguments_size;
+	bool doubted; /* the host told the parameters, and the image does not bear them out */
 	struct settings *_Atomic settings; /* for each device; NULL until there are any */
 };
 
@@ -69,6 +70,8 @@ CUresult program_load(const struct route *route, uint64_t handle, const struct i
 		      const struct jit *jit, struct program **program);
 /* Destroys @functions, and frees @program unless it is NULL. */
 void program_free(struct program *program, struct function **functions, uint32_t count);
+/* Says why a doubted signature is of no use, and returns the error. */
+CUresult signature_refuse(const struct signature *signature);
 CUresult program_find(const struct program *program, const char *name, uint32_t *index);
 
 CUresult module_find(struct route *route, CUmodule handle, struct module **module);

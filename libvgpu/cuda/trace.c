@@ -172,7 +172,8 @@ static void forget_file(void)
 static void read_settings(void)
 {
 	const char *value = vgpu_variable("VGPU_TRACE") ?: "0", *ending = "";
-	char name[PATH_MAX], folder[PATH_MAX] = "", *dot;
+	static char name[PATH_MAX], folder[PATH_MAX]; /* too large for a small stack */
+	char *dot;
 	struct stat status;
 
 	if (vgpu_trim(value, strlen(value), name, sizeof(name)))

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "base/descriptor.h"
 #include "base/thread.h"
@@ -184,10 +183,12 @@ static void *keep(void *argument)
 static void redial_farewell(struct vgpu_keeper *keeper)
 {
 	struct redial *redial = to_redial(keeper);
-	int socket = redial->plan.socket, unsent;
+	int socket = redial->plan.socket;
+	struct tcp_info info = {};
 
 	if (redial->plan.host.link != VGPU_LINK_RDMA && !vgpu_descriptor_is_lost(socket) &&
-	    !ioctl(socket, SIOCOUTQNSD, &unsent) && !unsent)
+	    !getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) &&
+	    !info.tcpi_notsent_bytes)
 		redial->watch->dismissed = true;
 }
 

@@ -24,7 +24,7 @@ $(FUZZ)/frames $(FUZZ)/calls: $(WORKER_OBJECTS) $(call objects,tests/fuzz/worker
 	| $(FUZZ_DRIVER)
 $(FUZZ)/frames $(FUZZ)/calls $(FUZZ)/replies: $(call objects,tests/fuzz/mutate.c)
 $(FUZZ)/peer: $(call objects,tools/vgpud/worker/peer.c)
-$(FUZZ)/replies: $(CLIENT_OBJECTS) $(call objects,tests/fuzz/tour.c)
+$(FUZZ)/replies: $(CLIENT_OBJECTS) $(call objects,tests/fuzz/tour.c) $(LIBUNPACK)
 
 $(FUZZ)/fatbin: $(call objects,$(addprefix libvgpu/cpu/,outline.c object.c ptx/image.c))
 $(FUZZ)/ptx: $(PTX_OBJECTS) $(call objects,tests/unit/ptx_rig.c)
@@ -38,7 +38,8 @@ $(FUZZ_PROGRAMS): $(FUZZ)/%: $(B)/obj/tests/fuzz/%.o $(FUZZ_MAIN) $(LIBBASE)
 # What tests/fuzz_seeds.py needs beside the other test programs.
 FUZZ_RECORDER := $(FUZZ)/recorder/libcuda.so.1
 
-$(FUZZ_RECORDER): $(CLIENT_OBJECTS) $(call objects,tests/fuzz/recorder.c) $(LIBLINK_CLIENT) $(LIBBASE)
+$(FUZZ_RECORDER): $(CLIENT_OBJECTS) $(call objects,tests/fuzz/recorder.c) $(LIBLINK_CLIENT) \
+		$(LIBBASE) $(LIBUNPACK)
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) -o $@ $^ $(AS_WATCHER) \
 		-Wl,-Bsymbolic,--wrap=vgpu_pool_connect -lssl -lcrypto

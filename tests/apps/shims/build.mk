@@ -24,8 +24,8 @@ $(SHIMS)/cuda-12.4.so: $(B)/gen/shims/cuda-12.4.map $(CPU_OBJECTS)
 	$(LINK_CPU) -Wl,--version-script=$<
 
 # The CPU device, with allocations at addresses of its own choosing, under another name, with more
-# demands, or with an urge to leave the sandbox.
-OVER_CPU := $(SHIMS)/stray.so $(SHIMS)/renamed.so $(SHIMS)/strict.so $(SHIMS)/trespasser.so
+# demands, with an urge to leave the sandbox, or with sizes that are too large.
+OVER_CPU := $(patsubst %,$(SHIMS)/%.so,stray renamed strict trespasser liar)
 $(OVER_CPU): $(SHIMS)/%.so: $(B)/obj/tests/apps/shims/%.o | $(LIBCPU)
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) -o $@ $^ -Wl,--no-as-needed -L$(dir $(LIBCPU)) -lvgpu-cpu \

@@ -6,11 +6,14 @@
 #include "api/node.h"
 #include "api/peer.h"
 #include "call.h"
+#include "channel.h"
 #include "context.h"
 #include "dispatch.h"
 #include "session.h"
 #include "shared/shared.h"
 #include "translate.h"
+
+static CUresult serve_long(struct call *call);
 
 static const struct handler operations[] = {
 	[OP_HELLO] = { serve_hello, sizeof(struct hello_request) },
@@ -42,6 +45,7 @@ static const struct handler operations[] = {
 	[OP_PEER_CONNECT] = { serve_peer_connect, sizeof(struct peer_meeting_request) },
 	[OP_PEER_COPY] = { serve_peer_copy, sizeof(struct peer_copy_request) },
 	[OP_FUSE] = { serve_fuse, sizeof(struct fuse_request) },
+	[OP_LONG] = { serve_long, sizeof(struct long_request) },
 };
 
 void *call_reply(struct call *call, size_t size)
@@ -136,6 +140,27 @@ static const struct handler *find_handler(unsigned int number)
 	if (number < ARRAY_SIZE(operations))
 		return &operations[number];
 	return number < generated_handler_count ? &generated_handlers[number] : NULL;
+}
+
+static CUresult serve_long(struct call *call)
+{
+	const struct long_request request = *(struct long_request *)call->request;
+	const struct handler *handler = find_handler(request.number);
+	CUresult result;
+
+	if (!call->waited || request.size > LONG_CALL_MAX_SIZE ||
+	    (request.number < ARRAY_SIZE(operations) && request.number != OP_NODE))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!handler || !handler->serve)
+		return CUDA_ERROR_NOT_SUPPORTED;
+
+	call->request = session_allocate(request.size + 1);
+	call->request_size = request.size;
+	call_part(call, 0, handler->request_size);
+	channel_fetch(request.transfer, call->request, request.size);
+	result = handler->serve(call);
+	free(call->request);
+	return result;
 }
 
 static CUresult serve(const struct call_header *header, struct call *call)
