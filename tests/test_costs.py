@@ -50,20 +50,22 @@ def switches(pid):
     return sum(int(count) for pair in counts for count in pair), ticks
 
 
+def assert_rests(pids):
+    def rests():
+        before = [switches(pid) for pid in pids]
+        time.sleep(0.5)
+        return before == [switches(pid) for pid in pids]
+
+    wait_for(rests, "half a second in which no thread runs", 10)
+
+
 def test_an_idle_program_and_its_worker_never_run(null, any_link):
     with Client(null.gpu(), null.key, any_link) as client:
         assert client.ask("copy")
         client.ask(f"{START}; event = make('cuEventCreate', 0)")
         client.ask("for _ in range(2000): call('cuEventRecord', event, 0)")
         client.ask("call('cuCtxSynchronize')")
-        pids = client.process.pid, listed(null, client)["worker_pid"]
-
-        def rests():
-            before = [switches(pid) for pid in pids]
-            time.sleep(0.5)
-            return before == [switches(pid) for pid in pids]
-
-        wait_for(rests, "half a second in which no thread runs", 10)
+        assert_rests((client.process.pid, listed(null, client)["worker_pid"]))
 
 
 def peak_mib(pid):

@@ -23,11 +23,11 @@
 
 enum frame_type {
 	/* From the client */
-	FRAME_CALLS = 1,    /* bytes of the call stream, from .offset */
-	FRAME_WINDOWS = 2,  /* struct vgpu_window[] over the chunk at .offset; none: use DATA */
-	FRAME_RETURNED = 3, /* callback .id has run */
-	FRAME_STALLED = 4,  /* the client waits for the worker to catch up: a round trip */
-	FRAME_LEAVING = 5,  /* when the connection ends, it will not be back */
+	FRAME_CALLS = 1,      /* bytes of the call stream, from .offset */
+	FRAME_WINDOWS = 2,    /* struct vgpu_window[] over the chunk at .offset; none: use DATA */
+	FRAME_RETURNED = 3,   /* callback .id has run */
+	FRAME_STALLED = 4,    /* the client waits for the worker to catch up: a round trip */
+	FRAME_LEAVING = 5,    /* when the connection ends, it will not be back */
 	FRAME_CALL_AHEAD = 8, /* one waited call, with id .id, that overtakes the call stream */
 
 	/* Either way */
@@ -50,7 +50,7 @@ enum frame_type {
 	FRAME_MAIL = 41,      /* all bytes of queued download .id, or none; it is done with that */
 	FRAME_COMPLETE = 42,  /* the query of .id is over; ask again unless .result is 0 */
 	FRAME_PASSED = 43,    /* stream .id passed the milestone whose 32-bit count follows */
-	FRAME_IDLE = 46, /* all work before mark .id is over, and its changes are sent */
+	FRAME_IDLE = 46,      /* all work before mark .id is over, and its changes are sent */
 	FRAME_PEER_LOST = 48, /* its link .id to another worker has ended */
 };
 
@@ -78,8 +78,9 @@ struct frame {
 	uint64_t offset;
 };
 
-#define CALL_WAITED 1	/* the caller waits for a reply */
-#define CALL_COLLECTS 2 /* unless it gives "not ready", changes to shared memory precede its reply */
+#define CALL_WAITED 1 /* the caller waits for a reply */
+#define CALL_COLLECTS                                                                              \
+	2 /* unless it gives "not ready", changes to shared memory precede its reply */
 
 /* Starts each call, whose id is its offset in the call stream. */
 struct call_header {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * What the host can see of where managed pages reside. As with a GPU, the device's write to memory
- * that is read mostly unmaps the host's copy of the page, and the host's next access faults it back.
- * Of other memory the host learns nothing: a GPU may be using the host's own pages.
+ * that is read mostly unmaps the host's copy of the page, and the host's next access faults it
+ * back. Of other memory the host learns nothing: a GPU may be using the host's own pages.
  */
 #include <sys/mman.h>
 
@@ -12,8 +12,8 @@ bool cpu_managed_map(struct cpu_memory *memory, size_t size)
 {
 	void *for_host = mmap(NULL, size, PROT_READ | PROT_WRITE,
 			      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	void *for_device = for_host == MAP_FAILED ? MAP_FAILED
-						  : mremap(for_host, 0, size, MREMAP_MAYMOVE);
+	void *for_device =
+		for_host == MAP_FAILED ? MAP_FAILED : mremap(for_host, 0, size, MREMAP_MAYMOVE);
 
 	if (for_device == MAP_FAILED) {
 		if (for_host != MAP_FAILED)

@@ -63,7 +63,8 @@ CUresult call_queue(const struct route *route, struct call *call)
 
 	if (route->stream)
 		stream_pace(route);
-	result = prepare(route, call) ?: connection_queue(&route->host->connection, context_of(route), call);
+	result = prepare(route, call)
+			 ?: connection_queue(&route->host->connection, context_of(route), call);
 	if (unlikely(result) && call_is_long(call))
 		return call_wait(route, call);
 	if (!result && call->effects & CALL_HOLDS)
@@ -78,8 +79,9 @@ CUresult call_wait(const struct route *route, struct call *call)
 
 	if (call->effects & (CALL_SYNCS | CALL_SHOWS))
 		call->flags = CALL_COLLECTS;
-	result = prepare(route, call) ?: (call_is_long(call) ? long_call : connection_call)(&route->host->connection,
-								    context_of(route), call);
+	result = prepare(route, call)
+			 ?: (call_is_long(call) ? long_call : connection_call)(
+				    &route->host->connection, context_of(route), call);
 
 	if (call->effects & CALL_SETS)
 		route->host->memo.epoch++;

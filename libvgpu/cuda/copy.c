@@ -191,9 +191,11 @@ CUresult copy_across(const struct route *route, const struct copy *copy)
 	if (!copy->async || !pinned)
 		return cross_waited(&crossing, may_change, !copy->async || !upload);
 
-	/* An upload's bytes may yet change, but the addresses that it holds now are the best guess. */
-	return cross_gated(&crossing) ?: (upload ? search_source(&crossing)
-						 : shared_after_download(route, here->place.address));
+	/* An upload's bytes may yet change, but the addresses that it holds now are the best guess.
+	 */
+	return cross_gated(&crossing)
+		       ?: (upload ? search_source(&crossing)
+				  : shared_after_download(route, here->place.address));
 }
 
 static CUresult copy_on_host(const struct route *route, const struct copy *copy)
@@ -275,7 +277,8 @@ static CUresult run_on_twins(struct route *route, struct copy *copy, bool shared
 	route->must_wait = copy->to.place.array || copy->from.place.array;
 
 	if (!device_sides || is_elsewhere(route, &copy->to) || is_elsewhere(route, &copy->from))
-		return copy_elsewhere(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
+		return copy_elsewhere(route, copy)
+			       ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
 	if (device_sides == 1)
 		return copy_across(route, copy);
 	return copy_on_host(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);

@@ -35,7 +35,7 @@ CUresult side_classify(const struct route *route, struct side *side, const struc
 /* Gives host memory in a graph's copy its twin, and takes that back for the program to see. */
 CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent);
 CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *described);
-void copy_restore_node(struct host *host, CUDA_MEMCPY3D *described);
+CUresult copy_restore_node(struct host *host, CUDA_MEMCPY3D *described);
 /* Those of its destination and its source; empty for an array. */
 void copy_find_spans(const CUDA_MEMCPY3D *described, struct slice spans[2]);
 

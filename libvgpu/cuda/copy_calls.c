@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The API's many ways to describe a copy. */
+#include "address.h"
 #include "copy.h"
 
 static struct side anywhere(uint64_t address)
@@ -263,7 +264,8 @@ static uint64_t shift_back(struct host *host, struct described described,
 	if (described.type == CU_MEMORYTYPE_ARRAY || described.type == CU_MEMORYTYPE_DEVICE ||
 	    read_side(described, extent, &side))
 		return 0;
-	return (shared_lender_of(host, side.place.address) ?: shared_original_of(host, side.place.address)) -
+	return (shared_lender_of(host, side.place.address)
+			?: shared_original_of(host, side.place.address)) -
 	       side.place.address;
 }
 
@@ -291,14 +293,6 @@ CUresult copy_prepare_node(const struct route *route, CUDA_MEMCPY3D *copy)
 	return result;
 }
 
-void copy_restore_node(struct host *host, CUDA_MEMCPY3D *copy)
-{
-	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
-
-	shift_sides(copy, shift_back(host, SIDE_OF(copy, dst), &extent),
-		    shift_back(host, SIDE_OF(copy, src), &extent));
-}
-
 static struct slice find_span(struct described described, const struct extent *extent)
 {
 	struct side side;
@@ -315,4 +309,19 @@ void copy_find_spans(const CUDA_MEMCPY3D *copy, struct slice spans[2])
 
 	spans[0] = find_span(SIDE_OF(copy, dst), &extent);
 	spans[1] = find_span(SIDE_OF(copy, src), &extent);
+}
+
+/* The program may set the node again as it got it, so a host must not name other memory. */
+CUresult copy_restore_node(struct host *host, CUDA_MEMCPY3D *copy)
+{
+	struct extent extent = { copy->WidthInBytes, copy->Height, copy->Depth };
+	struct slice spans[2];
+
+	shift_sides(copy, shift_back(host, SIDE_OF(copy, dst), &extent),
+		    shift_back(host, SIDE_OF(copy, src), &extent));
+	copy_find_spans(copy, spans);
+	for (size_t i = 0; i < ARRAY_SIZE(spans); i++)
+		if (address_owner(spans[i].start) != host && !shared_holds(host, spans[i]))
+			return CUDA_ERROR_UNKNOWN;
+	return CUDA_SUCCESS;
 }

@@ -40,7 +40,8 @@ CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned int count,
 			       CUstreamBatchMemOpParams *operations, unsigned int flags)
 {
 	struct route route = {};
-	CUresult result = route_stream(&route, &stream) ?: memops_prepare(&route, operations, count);
+	CUresult result =
+		route_stream(&route, &stream) ?: memops_prepare(&route, operations, count);
 
 	for (unsigned int i = 0; i < count && !result; i++)
 		if (is_write(&operations[i]))
@@ -65,30 +66,31 @@ static CUresult route_word(struct route *route, CUstream *stream, CUdeviceptr *a
 	result = memory_classify(route, *original, size, &found)
 			 ?: require(found.kind != MEMORY_PAGEABLE && !(*original % size));
 	if (!result && !is_on_device(found.kind))
-		return shared_map_word(route, *original) ?: shared_map(route, &found, *original, (uint64_t *)address);
+		return shared_map_word(route, *original)
+			       ?: shared_map(route, &found, *original, (uint64_t *)address);
 	return result ?: require(found.device->host == route->host);
 }
 
-#define DEFINE_MEMOPS(bits)                                                                        \
-	CUresult cuStreamWaitValue##bits##_v2(CUstream stream, CUdeviceptr address,                \
-					      cuuint##bits##_t value, unsigned int flags)          \
-	{                                                                                          \
-		struct route route = {};                                                           \
-		uint64_t original;                                                                 \
-		CUresult result = route_word(&route, &stream, &address, sizeof(value), &original); \
-                                                                                                   \
-		if (result)                                                                        \
-			return result;                                                             \
-		shared_note_flag(route.host, original);                                            \
-		return remote_cuStreamWaitValue##bits##_v2(&route, stream, address, value, flags)  \
-			       ?: shared_after_wait(&route, original);                             \
-	}                                                                                          \
-	CUresult cuStreamWriteValue##bits##_v2(CUstream stream, CUdeviceptr address,               \
-					       cuuint##bits##_t value, unsigned int flags)         \
-	{                                                                                          \
-		struct route route = {};                                                           \
-		uint64_t original;                                                                 \
-                                                                                                   \
+#define DEFINE_MEMOPS(bits)                                                                          \
+	CUresult cuStreamWaitValue##bits##_v2(CUstream stream, CUdeviceptr address,                  \
+					      cuuint##bits##_t value, unsigned int flags)            \
+	{                                                                                            \
+		struct route route = {};                                                             \
+		uint64_t original;                                                                   \
+		CUresult result = route_word(&route, &stream, &address, sizeof(value), &original);   \
+                                                                                                     \
+		if (result)                                                                          \
+			return result;                                                               \
+		shared_note_flag(route.host, original);                                              \
+		return remote_cuStreamWaitValue##bits##_v2(&route, stream, address, value, flags)    \
+			       ?: shared_after_wait(&route, original);                               \
+	}                                                                                            \
+	CUresult cuStreamWriteValue##bits##_v2(CUstream stream, CUdeviceptr address,                 \
+					       cuuint##bits##_t value, unsigned int flags)           \
+	{                                                                                            \
+		struct route route = {};                                                             \
+		uint64_t original;                                                                   \
+                                                                                                     \
 		return route_word(&route, &stream, &address, sizeof(value), &original) ?:          \
 		       shared_before_write(&route, original) ?:                                    \
 		       remote_cuStreamWriteValue##bits##_v2(&route, stream, address, value, flags); \

@@ -170,7 +170,7 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 			shared_end(&allocation);
 		address_release(allocation.device->host, address, allocation.size);
 		return route_into(&route, allocation.context)
-				 ?: free_remotely(&route, address, allocation.size);
+			       ?: free_remotely(&route, address, allocation.size);
 	case MEMORY_POOLED:
 	case MEMORY_OF_GRAPH:
 		allocation_take(address, MEMORY_POOLED, &allocation);

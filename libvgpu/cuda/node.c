@@ -60,7 +60,9 @@ static CUresult prepare_kernel(struct node *node, CUDA_KERNEL_NODE_PARAMS_v3 *ke
 		 choose_context(node, &kernel->ctx) ?:
 		 route_function(&node->route, &kernel->func) ?:
 		 pack_arguments(node, kernel);
-	result = result ?: shared_map_arguments(&node->route, node->arguments, node->request.arguments_size, &node->mapped);
+	result = result
+			 ?: shared_map_arguments(&node->route, node->arguments,
+						 node->request.arguments_size, &node->mapped);
 	node->arguments = node->mapped ?: node->arguments;
 	return result;
 }
@@ -279,7 +281,7 @@ static CUresult restore(struct route *route, CUgraphNode node, CUgraphNodeParams
 	if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL) {
 		result = restore_kernel(route, node, &parameters->kernel, rest);
 	} else if (parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-		copy_restore_node(route->host, &parameters->memcpy.copyParams);
+		result = copy_restore_node(route->host, &parameters->memcpy.copyParams);
 	} else if (parameters->type == CU_GRAPH_NODE_TYPE_HOST) {
 		struct callback callback = host_function_find((uintptr_t)parameters->host.userData);
 

@@ -19,7 +19,7 @@ struct transfer {
 	struct extent extent;
 	struct callback callback;
 	uint64_t context;
-	bool is_searched;  /* for addresses, as each chunk leaves and is in the cache anyway */
+	bool is_searched; /* for addresses, as each chunk leaves and is in the cache anyway */
 	bool has_mentions;
 
 	uint64_t id;

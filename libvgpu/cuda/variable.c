@@ -11,6 +11,11 @@ static CUresult note(const struct route *route, struct allocation variable, CUde
 	CUresult result = CUDA_SUCCESS;
 	uint64_t managed = variable.kind == MEMORY_MANAGED;
 
+	/* The program would take it for device memory, and may copy from it. */
+	if (variable.size && allocation_find(variable.start, 1, &known) &&
+	    (!is_on_device(known.kind) || known.device->host != route->host))
+		return CUDA_ERROR_UNKNOWN;
+
 	pthread_mutex_lock(&route->host->locks.variables);
 	if (variable.size && !allocation_find(variable.start, 1, &known)) {
 		if (!managed)
@@ -18,8 +23,7 @@ static CUresult note(const struct route *route, struct allocation variable, CUde
 				    &managed);
 		variable.kind = managed ? MEMORY_MANAGED : MEMORY_VARIABLE;
 		result = memory_record(variable)
-				 ?: (managed ? shared_begin(route, &variable)
-					     : CUDA_SUCCESS);
+				 ?: (managed ? shared_begin(route, &variable) : CUDA_SUCCESS);
 	}
 	pthread_mutex_unlock(&route->host->locks.variables);
 
@@ -85,7 +89,8 @@ static CUresult join_on_host(struct host *host, struct library *library,
 	return host->connection.lost ? CUDA_SUCCESS : result;
 }
 
-/* Its address is that on the host that loaded the library first. A runtime asks before any context. */
+/* Its address is that on the host that loaded the library first. A runtime asks before any context.
+ */
 CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary handle, const char *name)
 {
 	struct allocation variable = { .kind = MEMORY_MANAGED, .owner = (uintptr_t)handle };

@@ -26,7 +26,8 @@ uint32_t line_digest(const uint64_t *words, uint64_t bytes)
 void line_merge(uint64_t *words, const struct line *line)
 {
 	for (int i = 0; i < LINE_WORDS; i++)
-		words[i] ^= (words[i] ^ line->words[i]) & word_of_bits(line->changed >> i * WORD_SIZE);
+		words[i] ^=
+			(words[i] ^ line->words[i]) & word_of_bits(line->changed >> i * WORD_SIZE);
 }
 
 static unsigned int step_of_half(uint32_t now, uint32_t was)

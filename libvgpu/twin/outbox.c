@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/valgrind.h"
 #include "twin/mask.h"
 #include "twin/twin.h"
 
@@ -91,6 +92,7 @@ static bool take_snapshot(char *snapshot, const struct twin *twin, uint64_t offs
 	const char *memory = twin->memory + offset, *shadow = twin->shadow + twin->skew + offset;
 	size_t lead = (twin->skew + offset) % LINE_SIZE;
 
+	valgrind_accept(memory, size);
 	if (!twin->may_be_unmapped && !racy_differs(memory, shadow, size))
 		return false;
 	memcpy(snapshot, shadow - lead, ALIGN_UP(lead + size, LINE_SIZE));
@@ -198,7 +200,8 @@ static void mark_set_aside(struct twins *twins, bool set_aside)
 	for (size_t rank = 0; rank < ARRAY_SIZE(outbox->set_aside); rank++) {
 		for (size_t i = 0; i < outbox->set_aside[rank].count; i++) {
 			const struct held_line *held = &outbox->set_aside[rank].lines[i];
-			uint8_t *words = &held->twin->marks[held->line.offset / LINE_SIZE].set_aside;
+			uint8_t *words =
+				&held->twin->marks[held->line.offset / LINE_SIZE].set_aside;
 
 			*words = set_aside ? *words | bits_of_word(held->line.changed) : 0;
 		}
@@ -235,7 +238,8 @@ void twins_send_changes(struct twins *twins)
 	twins->has_glanced = false;
 	now = make_pass(twins);
 	twins->may_glance = false;
-	for (bool again = now || twins->has_glanced; again; again = now != before && ++passes < MAX_PASSES) {
+	for (bool again = now || twins->has_glanced; again;
+	     again = now != before && ++passes < MAX_PASSES) {
 		before = now;
 		now = make_pass(twins);
 	}

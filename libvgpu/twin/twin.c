@@ -129,7 +129,8 @@ static bool check_lines(struct twins *twins, struct line *lines, size_t count)
 			continue;
 		}
 		/* A change of ours has crossed this one on the link. */
-		if (line->was != line_digest((uint64_t *)(twin->shadow + line->offset), line->changed))
+		if (line->was !=
+		    line_digest((uint64_t *)(twin->shadow + line->offset), line->changed))
 			twins->clashed = true;
 		__builtin_prefetch(memory_of(twin, line), 1);
 	}

@@ -75,7 +75,8 @@ void twin_clear(char *memory, uint64_t size);
 /* Needs the lock. A stream waits on the word at @offset, whose changes then follow all others. */
 void twin_mark_flag(struct twin *twin, uint64_t offset);
 
-/* Applies the lines that have come. False if one is out of bounds; a twin that is gone is no error. */
+/* Applies the lines that have come. False if one is out of bounds; a twin that is gone is no error.
+ */
 bool twins_apply(struct twins *twins, const struct frame *frame);
 
 /* outbox.c. These need @twins->sending. */

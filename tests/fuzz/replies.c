@@ -27,7 +27,8 @@ static int hear(struct vgpu_link *link, const struct iovec *parts, int count)
 	const struct frame *sent = parts[0].iov_base;
 
 	pthread_mutex_lock(&lock);
-	for (size_t at = 0; (sent->type == FRAME_CALLS || sent->type == FRAME_CALL_AHEAD) && at < sent->length;) {
+	for (size_t at = 0;
+	     (sent->type == FRAME_CALLS || sent->type == FRAME_CALL_AHEAD) && at < sent->length;) {
 		const struct call_header *header = (void *)((char *)parts[1].iov_base + at);
 
 		if (header->flags & CALL_WAITED) {

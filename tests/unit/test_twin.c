@@ -255,7 +255,8 @@ static void a_count_never_leaves_without_its_items(void **state)
 			assert_true(send_changes(&ends[0]));
 			memcpy(&count, &words[TWIN_BLOCK_SIZE / sizeof(*words)], sizeof(count));
 			for (uint32_t i = 0; i < count; i++)
-				assert_memory_equal(&words[16 * i], &(uint32_t){ 1000 + i }, sizeof(i));
+				assert_memory_equal(&words[16 * i], &(uint32_t){ 1000 + i },
+						    sizeof(i));
 		}
 		stop_sharing();
 	}

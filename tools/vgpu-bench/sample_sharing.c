@@ -121,7 +121,8 @@ static void use_buffers(void *argument)
 
 	for (void **each = buffers->starts; each < end; each++) {
 		if (buffers->managed)
-			MUST(cuMemAllocManaged, (CUdeviceptr *)each, PAGE_SIZE, CU_MEM_ATTACH_GLOBAL);
+			MUST(cuMemAllocManaged, (CUdeviceptr *)each, PAGE_SIZE,
+			     CU_MEM_ATTACH_GLOBAL);
 		else
 			MUST(cuMemHostAlloc, each, PAGE_SIZE, CU_MEMHOSTALLOC_DEVICEMAP);
 		MUST(cuMemHostGetDevicePointer_v2, &(CUdeviceptr){ 0 }, *each, 0);

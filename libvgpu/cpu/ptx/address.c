@@ -41,13 +41,18 @@ static __always_inline struct ptx_view find_view(struct ptx_warp *warp, enum ptx
 	}
 	switch (space) {
 	case PTX_SHARED:
-		return (struct ptx_view){ start, run->shared_bytes, warp->block->shared, 0, true, false };
+		return (struct ptx_view){ start, run->shared_bytes, warp->block->shared, 0, true,
+					  false };
 	case PTX_LOCAL:
-		return (struct ptx_view){ start, ptx_frame(warp)->local_end, warp->local,
-					  warp->local_stride, true, false };
+		return (struct ptx_view){ start,       ptx_frame(warp)->local_end,
+					  warp->local, warp->local_stride,
+					  true,	       false };
 	case PTX_PARAM:
-		return (struct ptx_view){ start, ALIGN_UP(run->launch->kernel->param_bytes, 16UL),
-					  run->params, 0, false, false };
+		return (struct ptx_view){
+			start,	     ALIGN_UP(run->launch->kernel->param_bytes, 16UL),
+			run->params, 0,
+			false,	     false
+		};
 	default:
 		return *global_view(run, address);
 	}
@@ -77,7 +82,8 @@ void *ptx_locate(struct ptx_warp *warp, u32 lane, enum ptx_space space, u64 addr
 	struct ptx_view view = find_view(warp, space, address);
 	u64 offset = address - view.start;
 
-	if (size > view.size || offset > view.size - size || (write && !view.writable && !view.watched))
+	if (size > view.size || offset > view.size - size ||
+	    (write && !view.writable && !view.watched))
 		ptx_fault(warp, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
 			  "illegal %zu-byte %s of %s address %#lx", size, write ? "write" : "read",
 			  space_names[space], address);

@@ -79,3 +79,18 @@ CUresult shared_borrow(struct host *host, uint64_t address, uint64_t size, uint6
 		       ? UNSUPPORTED("a graph that copies so much pageable memory")
 		       : result;
 }
+
+bool shared_holds(struct host *host, struct slice range)
+{
+	struct shared *shared = &host->shared;
+	const struct share *share;
+	uint64_t held = 0;
+
+	pthread_mutex_lock(&shared->twins.lock);
+	while (held < range.size &&
+	       (share = share_find(&shared->by_address, range.start + held, 1)
+				?: share_find(&shared->borrowed, range.start + held, 1)))
+		held = share_start(share) + share->twin.size - range.start;
+	pthread_mutex_unlock(&shared->twins.lock);
+	return held >= range.size;
+}

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Whether a device may be writing this process's memory. Only some count the pages that they pin. */
+/* Whether a device may be writing this process's memory. Only some count the pages that they pin.
+ */
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
@@ -26,8 +27,8 @@ static bool has_pinned_pages(void)
 
 static bool is_harmless_device(const char *path)
 {
-	static const char *const starts[] = { "null", "zero", "random", "urandom", "full", "tty",
-					      "pts/", "ptmx", "console", "shm/",   "vgpu" };
+	static const char *const starts[] = { "null", "zero", "random",	 "urandom", "full", "tty",
+					      "pts/", "ptmx", "console", "shm/",    "vgpu" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++)
 		if (vgpu_has_prefix(path + strlen(DEVICES), starts[i]))

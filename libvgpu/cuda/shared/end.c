@@ -36,9 +36,7 @@ void host_await_work(struct host *host)
 void shared_await(const struct allocation *allocation)
 {
 	await_context(allocation->context);
-	for_each_host(host)
-		if (shared_place_of(host, allocation->start))
-			host_await_work(host);
+	for_each_host(host) if (shared_place_of(host, allocation->start)) host_await_work(host);
 }
 
 /* Returns whole pages to the reservation. A variable stays, for destructors that run after main. */
@@ -101,7 +99,8 @@ void shared_end(const struct allocation *allocation)
 {
 	struct share_list taken = {};
 
-	for_each_host(host) {
+	for_each_host(host)
+	{
 		struct share *share;
 
 		lock_for_ending(host);
@@ -124,16 +123,19 @@ static void end_where(bool managed, const struct context *context, uint64_t owne
 {
 	struct share_list taken = {};
 
-	for_each_host(host) {
+	for_each_host(host)
+	{
 		struct shared *shared = &host->shared;
 
 		lock_for_ending(host);
-		for (struct twin *twin = TAILQ_FIRST(&shared->twins.list), *next; twin; twin = next) {
+		for (struct twin *twin = TAILQ_FIRST(&shared->twins.list), *next; twin;
+		     twin = next) {
 			next = TAILQ_NEXT(twin, others);
 			if (belongs((struct share *)twin, managed, context, owner))
 				take((struct share *)twin, &taken);
 		}
-		for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint; joint = next) {
+		for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint;
+		     joint = next) {
 			next = LIST_NEXT(joint, siblings);
 			if (belongs(joint, managed, context, owner))
 				take(joint, &taken);
@@ -157,7 +159,8 @@ void shared_end_borrowed(void)
 {
 	struct share_list taken = {};
 
-	for_each_host(host) {
+	for_each_host(host)
+	{
 		struct shared *shared = &host->shared;
 		struct share *share;
 

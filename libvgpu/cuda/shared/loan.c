@@ -85,8 +85,9 @@ static void fill(struct loan *loan, const struct loan *old, CUgraphNode node,
 	for (size_t i = 0; i < count; i++) {
 		struct lent_copy *lent = &loan->copies[loan->count++];
 
-		lent->node = node ?: old && old->count == count ? old->copies[i].node
-								: copies[i].node;
+		lent->node = node
+				     ?: old && old->count == count ? old->copies[i].node
+								   : copies[i].node;
 		copy_find_spans(&copies[i].copy, lent->sides);
 		for (size_t side = 0; side < ARRAY_SIZE(lent->sides); side++)
 			lent->sides[side] = lent_part(loan->host, lent->sides[side]);
@@ -139,7 +140,8 @@ CUresult shared_note_copy(struct host *host, CUgraphExec executable, CUgraphNode
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define for_each_side(side, loan)                                                                  \
-	for (size_t i_ = 0; i_ < 2 * (loan)->count && (side = (loan)->copies[i_ / 2].sides[i_ % 2], true); i_++)
+	for (size_t i_ = 0;                                                                        \
+	     i_ < 2 * (loan)->count && (side = (loan)->copies[i_ / 2].sides[i_ % 2], true); i_++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool lends_any(const struct loan *loan)

@@ -7,6 +7,7 @@
 
 #include "api/slice.h"
 #include "base/log.h"
+#include "base/valgrind.h"
 #include "cuda/call.h"
 #include "share.h"
 
@@ -46,8 +47,8 @@ static CUresult take_word(struct host *host, uint64_t word, address_taker *take)
 }
 
 /* These bytes may be changing, which is no race of the program's. */
-static __attribute__((no_sanitize("thread"))) CUresult
-search(struct host *host, const char *bytes, size_t size, address_taker *take)
+static __attribute__((no_sanitize("thread"))) CUresult search(struct host *host, const char *bytes,
+							      size_t size, address_taker *take)
 {
 	const halves below = { INT32_MAX, lowest - 1, INT32_MAX, lowest - 1 };
 	const halves above = (halves){} + highest + 1;
@@ -55,6 +56,7 @@ search(struct host *host, const char *bytes, size_t size, address_taker *take)
 
 	if (likely(highest < 0))
 		return CUDA_SUCCESS;
+	valgrind_accept(bytes, size);
 	for (size_t at = 0; at + WORD_SIZE <= size && !result; at += WORD_SIZE) {
 		for (; at % LINE_SIZE == 0 && at + 2 * LINE_SIZE <= size; at += LINE_SIZE) {
 			const halves *line = (const halves *)(bytes + at);

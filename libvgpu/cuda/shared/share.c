@@ -176,7 +176,8 @@ CUresult share_create(const struct share *wanted, uint64_t address_there, struct
 	if (has_twin && share->place != TWIN_PAGEABLE)
 		writes_watch(share);
 	/* A download may be on its way to the original. */
-	shared->doubts += has_twin && (share->kind == MEMORY_PINNED || share->kind == MEMORY_REGISTERED);
+	shared->doubts +=
+		has_twin && (share->kind == MEMORY_PINNED || share->kind == MEMORY_REGISTERED);
 	*created = share;
 	return CUDA_SUCCESS;
 }
@@ -204,7 +205,8 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 	if (*share || !allocation_find(address, 1, &in) || !may_be_shared(&in, host))
 		return CUDA_SUCCESS;
 
-	wanted = share_describe(host, &in, movable_begin(&in, host) ? TWIN_MOVABLE : TWIN_AT_ADDRESS);
+	wanted = share_describe(host, &in,
+				movable_begin(&in, host) ? TWIN_MOVABLE : TWIN_AT_ADDRESS);
 	result = share_create(&wanted, in.start, share);
 	if (!result || in.kind != MEMORY_REGISTERED)
 		return result;
@@ -280,9 +282,7 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 	}
 	if (result || !machine.shares_pinned)
 		return result;
-	for_each_host(host)
-		if (host != route->host)
-			share_use(host, allocation->start);
+	for_each_host(host) if (host != route->host) share_use(host, allocation->start);
 	return share_use(route->host, allocation->start);
 }
 

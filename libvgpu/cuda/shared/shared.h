@@ -111,6 +111,8 @@ CUresult shared_after_download(const struct route *route, uint64_t address);
 CUresult shared_borrow(struct host *host, uint64_t address, uint64_t size, uint64_t *on_device);
 /* The original of such an address, or 0. */
 uint64_t shared_lender_of(struct host *host, uint64_t on_device);
+/* Whether all of a range of the program's memory has been shared with @host, or borrowed. */
+bool shared_holds(struct host *host, struct slice range);
 /* An executable graph, or one node of it, now does what @graph or @copy does. */
 CUresult shared_note_graph(const struct route *route, CUgraphExec executable, CUgraphNode node,
 			   CUgraph graph);

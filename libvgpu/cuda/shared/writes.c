@@ -51,7 +51,8 @@ void writes_prepare(const struct allocation *allocation)
 
 static void open_userfaults(void)
 {
-	userfaults = vgpu_descriptor_lift(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
+	userfaults =
+		vgpu_descriptor_lift(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
 	if (ioctl(userfaults, UFFDIO_API,
 		  &(struct uffdio_api){ .api = UFFD_API, .features = FEATURE_WP_ASYNC })) {
 		close(userfaults);
@@ -158,7 +159,8 @@ static bool begin(struct write_watch *watch)
 		return true;
 	}
 	watch->next = watch;
-	return !ioctl(userfaults, UFFDIO_REGISTER, &request) && tsearch(watch, &by_address, compare);
+	return !ioctl(userfaults, UFFDIO_REGISTER, &request) &&
+	       tsearch(watch, &by_address, compare);
 }
 
 void writes_watch(struct share *share)

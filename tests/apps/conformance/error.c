@@ -290,3 +290,27 @@ CASE(error, destroyed_handles, VGPU_ONLY)
 	new_event(0);
 	expect_bad_handles(stream, event, module, function);
 }
+
+static void CUDA_CB do_nothing(void *unused)
+{
+}
+
+/* The first is taken by a query that needs no reply. The callback has the link read. */
+CASE(error, equal_rejections_are_each_reported, VGPU_ONLY)
+{
+	CUdeviceptr word;
+	CUevent event;
+
+	open_device(0);
+	word = new_word(0);
+	event = new_event(0);
+	OK(cuEventSynchronize(event));
+	for (int i = 0; i < 2; i++) {
+		CUresult result;
+
+		OK(cuStreamWriteValue32(gpu.side, word, 1, 99));
+		OK(cuLaunchHostFunc(gpu.side, do_nothing, NULL));
+		EVENTUALLY((result = cuEventQuery(event)) != CUDA_SUCCESS);
+		EXPECT_RESULT(result, CUDA_ERROR_INVALID_VALUE);
+	}
+}

@@ -294,7 +294,8 @@ static uint64_t bytes_sent_by(CUgraphExec executable)
 	return usage_since(&start).stream_bytes;
 }
 
-/* A buffer that a graph has ceased to name may hold anything now, which is not the host's to see. */
+/* A buffer that a graph has ceased to name may hold anything now, which is not the host's to see.
+ */
 CASE(graph_host, pageable_memory_is_sent_only_for_a_graph_that_names_it, VGPU_ONLY)
 {
 	char *old = host_alloc(PAGEABLE, MIB), *new = host_alloc(PAGEABLE, KIB);
@@ -309,10 +310,9 @@ CASE(graph_host, pageable_memory_is_sent_only_for_a_graph_that_names_it, VGPU_ON
 	stays = capture_copy(gpu.side, target, as_address(old), 8);
 	graph = new_graph();
 	other = new_graph();
-	OK(cuGraphAddMemcpyNode(&node, graph, NULL, 0, upload_node(target, old, MIB),
+	OK(cuGraphAddMemcpyNode(&node, graph, NULL, 0, upload_node(target, old, MIB), gpu.context));
+	OK(cuGraphAddMemcpyNode(&other_node, other, NULL, 0, upload_node(target, new, KIB),
 				gpu.context));
-	OK(cuGraphAddMemcpyNode(&other_node, other, NULL, 0,
-				upload_node(target, new, KIB), gpu.context));
 	for (size_t i = 0; i < ARRAY_SIZE(executables); i++)
 		executables[i] = instantiate(graph);
 	randomize(old, MIB, 1);
@@ -320,8 +320,8 @@ CASE(graph_host, pageable_memory_is_sent_only_for_a_graph_that_names_it, VGPU_ON
 
 	OK(cuGraphExecDestroy(executables[0]));
 	OK(cuGraphExecUpdate(executables[1], other, &outcome));
-	OK(cuGraphExecMemcpyNodeSetParams(executables[2], node,
-					  upload_node(target, new, KIB), gpu.context));
+	OK(cuGraphExecMemcpyNodeSetParams(executables[2], node, upload_node(target, new, KIB),
+					  gpu.context));
 	randomize(old, MIB, 2);
 	EXPECT_AT_MOST(bytes_sent_by(stays), 4 * KIB);
 	for (uint32_t i = 1; i <= 2; i++) {

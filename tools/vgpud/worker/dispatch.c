@@ -48,7 +48,7 @@ static struct {
 	bool executing;
 	bool receipting;
 	struct call_ahead ahead; /* while its id is not 0 */
-	unsigned long frames; /* shows the watcher that the link is being read */
+	unsigned long frames;	 /* shows the watcher that the link is being read */
 
 	unsigned int threads;
 	unsigned int spare_threads; /* the watcher among them */

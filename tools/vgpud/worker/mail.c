@@ -85,9 +85,11 @@ bool mail_post(struct context *context, const struct copy_request *copy, CUresul
 	struct slot *slot;
 	void *stream;
 
-	/* Mail does not hold its stream, so nothing would order it with changes to shared memory. */
-	if (shared_exists() || extent_size(&copy->extent) > LETTER_MAX_SIZE || letter_count == MAX_LETTERS ||
-	    gates_use_host_functions() || !handle_find(HANDLE_STREAM, copy->stream, &stream) ||
+	/* Mail does not hold its stream, so nothing would order it with changes to shared memory.
+	 */
+	if (shared_exists() || extent_size(&copy->extent) > LETTER_MAX_SIZE ||
+	    letter_count == MAX_LETTERS || gates_use_host_functions() ||
+	    !handle_find(HANDLE_STREAM, copy->stream, &stream) ||
 	    (!context->mailbox && !open_mailbox(context)))
 		return false;
 

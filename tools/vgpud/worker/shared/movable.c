@@ -22,7 +22,8 @@ static struct slice range_of(const struct share *share)
 struct slice movable_room(const struct share *share)
 {
 	return (struct slice){ share_start(share) - MOVABLE_MARGIN,
-			       ALIGN_UP(share->twin.size, MOVABLE_MARGIN / 2) + MOVABLE_MARGIN * 3 / 2 };
+			       ALIGN_UP(share->twin.size, MOVABLE_MARGIN / 2) +
+				       MOVABLE_MARGIN * 3 / 2 };
 }
 
 /* Its pages move to the GPU's memory, where no quota would count them. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* A twin lies at the address of its original. Small originals share pages, and so do their twins. */
+/* A twin lies at the address of its original. Small originals share pages, and so do their twins.
+ */
 #include <errno.h>
 #include <search.h>
 #include <sys/mman.h>

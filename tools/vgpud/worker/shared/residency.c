@@ -66,7 +66,8 @@ static void survey(struct twins *unused, struct twin *twin)
 	struct residency *residency = residency_of(twin);
 	uint64_t base = (uintptr_t)twin->memory, start = residency->start, end = residency->end;
 
-	/* A scan takes about 2 ms for each GiB, and kernels mostly write where they wrote before. */
+	/* A scan takes about 2 ms for each GiB, and kernels mostly write where they wrote before.
+	 */
 	if (twins.may_glance && residency->advised)
 		twins.has_glanced = true;
 	else if (!residency->advised || !pagemap_scan(start, end, absent, suspect, residency))

@@ -32,8 +32,8 @@ static CUresult place(struct share *share, struct context *context, uint64_t *on
 		memset(share->twin.memory, 0, share->twin.size);
 	else if (share->place != TWIN_MANAGED && share->place != TWIN_JOINT)
 		twin_clear(share->twin.memory, share->twin.size);
-	result = is_registered(share) ? registration_begin(share, context, on_device)
-				      : CUDA_SUCCESS;
+	result =
+		is_registered(share) ? registration_begin(share, context, on_device) : CUDA_SUCCESS;
 	if (result)
 		pages_give_back(share);
 	else if ((share->place == TWIN_MANAGED || share->place == TWIN_MOVABLE) && context)
