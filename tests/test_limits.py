@@ -189,9 +189,9 @@ def test_a_call_takes_and_gives_arrays_only_so_long(client):
     assert error_of(client, nodes.format(2 * MIB)) == 0
     assert error_of(client, nodes.format(2 * MIB + 1)) == INVALID_VALUE
     client.ask("empty = lambda *after: make('cuGraphAddEmptyNode', graph, *after)")
-    client.ask("all = (c_uint64 * 16384)(*(empty(0, 0) for _ in range(16384)))")
-    assert error_of(client, "empty(all, 16000)") == 0
-    assert error_of(client, "empty(all, 16384)") == INVALID_VALUE
+    client.ask("all = (c_uint64 * (2 * MIB + 1))(*(empty(0, 0) for _ in range(16384)))")
+    assert error_of(client, "empty(all, 16384)") == 0
+    assert error_of(client, "empty(all, 2 * MIB + 1)") == INVALID_VALUE
 
 
 def kernel(body, name="k"):

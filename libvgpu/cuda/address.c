@@ -23,7 +23,7 @@ struct stray {
 
 static struct slice region, pinned;
 static uint64_t slice_size;
-static _Atomic uint64_t next_start;
+static _Atomic uint64_t next_start, next_pinned;
 
 static pthread_mutex_t claiming = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t *granules; /* a bit for each of the region that is reserved */
@@ -91,8 +91,7 @@ struct slice address_pinned_slice(void)
 /* Next fit, so that a stale pointer stays stale for long. */
 static uint64_t reserve_pinned(uint64_t size)
 {
-	static _Atomic uint64_t next;
-	uint64_t room = pinned.size / 2, offset = next;
+	uint64_t room = pinned.size / 2, offset = next_pinned;
 	struct allocation in_the_way;
 
 	for (int laps = 0; laps < 2;) {
@@ -102,7 +101,7 @@ static uint64_t reserve_pinned(uint64_t size)
 			offset = 0;
 			laps++;
 		} else if (vgpu_reserve(start, size)) {
-			next = offset + size;
+			next_pinned = offset + size;
 			return start;
 		} else if (errno != EEXIST) {
 			explain_limit(size);
@@ -127,6 +126,11 @@ uint64_t address_take_pinned(uint64_t size)
 		return start;
 	munmap((void *)start, size);
 	return 0;
+}
+
+void address_skip_pinned(uint64_t size)
+{
+	next_pinned += size;
 }
 
 void address_give_back_pinned(uint64_t start, uint64_t size)

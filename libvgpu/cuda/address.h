@@ -19,6 +19,8 @@ struct slice address_pinned_slice(void);
 /* Maps new pages there, which are zero and writable. Returns 0 if there is no room. */
 uint64_t address_take_pinned(uint64_t size);
 void address_give_back_pinned(uint64_t start, uint64_t size);
+/* Passes over so many addresses, which then stay free until all others have had their turn. */
+void address_skip_pinned(uint64_t size);
 /* Whether an address in no allocation is of that slice, and not of a mapping of the program's. */
 bool address_is_spare_pinned(uint64_t address);
 

@@ -4,6 +4,7 @@
  * that a copy reads or writes it in stream order. Pages are pinned only while a window is on them.
  * Once a kernel may see it, it is shared too: see shared/shared.h.
  */
+#include "address.h"
 #include "allocation.h"
 #include "capture.h"
 #include "transfer.h"
@@ -29,7 +30,7 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	result = allocation_add(allocation);
 	if (result) {
-		shared_give_back_pinned(allocation.start, size);
+		address_give_back_pinned(allocation.start, size);
 		return result;
 	}
 
@@ -85,7 +86,7 @@ static CUresult release(void *address, enum memory_kind kind, CUresult if_unknow
 		return if_unknown;
 	shared_end(&allocation);
 	if (kind == MEMORY_PINNED)
-		shared_give_back_pinned(allocation.start, allocation.size);
+		address_give_back_pinned(allocation.start, allocation.size);
 	return CUDA_SUCCESS;
 }
 
@@ -194,7 +195,7 @@ void host_memory_drop(const struct context *context)
 	shared_end_host_memory(context);
 	for (struct leftover *each = dropping.pinned, *next; each; each = next) {
 		next = each->next;
-		shared_give_back_pinned(each->allocation.start, each->allocation.size);
+		address_give_back_pinned(each->allocation.start, each->allocation.size);
 		free(each);
 	}
 }

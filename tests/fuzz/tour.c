@@ -135,7 +135,7 @@ static void tour_shared_memory(void)
 {
 	CUfunction function = load();
 	CUdeviceptr managed = 0, mapped = 0;
-	int *own = calloc(1, 100);
+	int *own = memset(aligned_alloc(64, 128), 0, 128); /* its lines lie alike in each run */
 
 	ok(cuMemAllocManaged(&managed, 100, CU_MEM_ATTACH_GLOBAL));
 	ok(cuMemHostRegister(own, 100, CU_MEMHOSTREGISTER_DEVICEMAP));

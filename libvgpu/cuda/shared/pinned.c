@@ -12,40 +12,20 @@
 
 static _Atomic bool uses_memory_operations;
 
-/* It keeps the end of a buffer from being taken for the start of the next, and sharing both. */
-static uint64_t with_gap(uint64_t size)
-{
-	return size >= SMALLEST_WITH_A_GAP && size < SMALLEST_MOVABLE ? size + 1 : size;
-}
-
 static uint64_t end_of_pages(uint64_t start, uint64_t size)
 {
 	return ALIGN_UP(start + size, getpagesize());
 }
 
-static void release_margins(uint64_t start, uint64_t size)
-{
-	munmap((void *)(start - MOVABLE_MARGIN), MOVABLE_MARGIN);
-	munmap((void *)end_of_pages(start, size), MOVABLE_MARGIN);
-}
-
-/* Addresses are taken in turn, so margins stay free for long without being reserved. */
+/* A gap keeps the end of a buffer from being taken for the start of the next, and sharing both. */
 uint64_t shared_take_pinned(uint64_t size)
 {
-	uint64_t start;
+	uint64_t margin = size >= SMALLEST_MOVABLE ? MOVABLE_MARGIN : 0, start;
 
-	if (size < SMALLEST_MOVABLE || size > COPY_MAX_SIZE)
-		return address_take_pinned(with_gap(size));
-	start = address_take_pinned(size + 2 * MOVABLE_MARGIN);
-	if (!start)
-		return 0;
-	release_margins(start + MOVABLE_MARGIN, size);
-	return start + MOVABLE_MARGIN;
-}
-
-void shared_give_back_pinned(uint64_t start, uint64_t size)
-{
-	address_give_back_pinned(start, with_gap(size));
+	address_skip_pinned(margin);
+	start = address_take_pinned(size);
+	address_skip_pinned(margin ?: (size_t)getpagesize() * (size >= SMALLEST_WITH_A_GAP));
+	return start;
 }
 
 bool movable_begin(const struct allocation *in, const struct host *host)
@@ -61,8 +41,10 @@ bool movable_begin(const struct allocation *in, const struct host *host)
 
 void share_free(struct share *share)
 {
-	if (share->place == TWIN_MOVABLE)
-		release_margins(share_start(share), share->twin.size);
+	if (share->place == TWIN_MOVABLE) {
+		munmap(share->twin.memory - MOVABLE_MARGIN, MOVABLE_MARGIN);
+		munmap((void *)end_of_pages(share_start(share), share->twin.size), MOVABLE_MARGIN);
+	}
 	free(share);
 }
 

@@ -56,9 +56,8 @@ void shared_init(struct shared *shared);
 
 /* The life of an allocation. It is in the map before it begins, and out of it before it ends. */
 
-/* Takes and gives back the pages of pinned memory. The first returns 0 if there are none. */
+/* Maps the pages of pinned memory, as address_take_pinned() does. */
 uint64_t shared_take_pinned(uint64_t size);
-void shared_give_back_pinned(uint64_t start, uint64_t size);
 
 /* Pinned, registered or managed. */
 CUresult shared_begin(const struct route *route, const struct allocation *allocation);

@@ -150,7 +150,9 @@ struct fence_gap *fence_begin_gap(struct slice pages)
 
 	if (!is_fenced(pages))
 		return NULL;
-	gap = session_allocate(sizeof(*gap));
+	gap = calloc(1, sizeof(*gap));
+	if (!gap)
+		return NULL;
 	gap->range = pages;
 	LIST_INSERT_HEAD(&gaps, gap, others);
 	munmap((void *)pages.start, pages.size);
