@@ -21,6 +21,16 @@ result = runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(1))
 runtime.cudaGetDevice(ctypes.byref(device))
 print([result, device.value])
 """
+MANAGED = """
+import ctypes
+cuda, library, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+text = b".version 7.0 .target sm_70 .address_size 64 .visible .global .attribute(.managed) .u32 m;"
+print(
+    cuda.cuInit(0)
+    or cuda.cuLibraryLoadData(ctypes.byref(library), text, None, None, 0, None, None, 0)
+    or cuda.cuLibraryGetManaged(ctypes.byref(address), None, library, b"m")
+)
+"""
 NVML = """
 import ctypes
 nvml, gpu, results = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p(), []
@@ -54,6 +64,11 @@ def test_the_runtime_uses_the_gpus_that_answer_and_never_takes_one_for_another(d
     assert python(daemon, gpus, RUNTIME, "1") == [0, 1]
     assert python(daemon, gpus, RUNTIME, "2") == [UNAVAILABLE, 2]
     assert python(daemon, gpus, RUNTIME, "0", "1") == [0, 1]
+
+
+def test_a_managed_variable_needs_no_gpu_0(daemon, down):
+    """A runtime asks for it as it starts, before it has a context."""
+    assert python(daemon, [f"{down}:0", daemon.gpu()], MANAGED) == 0
 
 
 def test_nvml_has_the_same_numbers(daemon, down):

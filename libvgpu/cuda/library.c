@@ -76,7 +76,7 @@ static CUresult load(CUlibrary *loaded, struct image *image, const struct jit *j
 	if (!library)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	route_location(&route, NULL);
-	library->home = route.context ? route.context->device : machine.devices;
+	library->home = route.context ? route.context->device : machine.first_present;
 
 	result = machine.host_count > 1 && !preserved ? image_keep(image) : CUDA_SUCCESS;
 	result = result
