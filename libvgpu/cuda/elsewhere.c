@@ -82,15 +82,19 @@ static CUresult route_to_side(const struct route *route, const struct copy *copy
 	return route_into(there, context);
 }
 
-/*
- * Only the driver knows the bounds of an array. What another host writes to managed memory comes
- * back with a synchronisation there, which the program has no cause to make.
- */
+/* Only the driver knows the bounds of an array. */
 static bool must_end(const struct route *route, const struct copy *copy)
 {
-	return !copy->async || route->must_wait ||
-	       (copy->to.in.kind == MEMORY_MANAGED && host_of(&copy->to) != route->host) ||
-	       (copy->from.in.kind == MEMORY_MANAGED && copy->source_is_transient);
+	return !copy->async || route->must_wait;
+}
+
+/* A direct copy orders its two streams without the client, whom shared bytes have to pass. */
+static CUresult exchange_shared(const struct passage *passage)
+{
+	if (!shared_spans_hosts())
+		return CUDA_SUCCESS;
+	return bridge_wait(&passage->to, &passage->from, 0)
+		       ?: bridge_wait(&passage->from, &passage->to, 0);
 }
 
 static CUresult pass(const struct route *route, const struct copy *copy)
@@ -102,13 +106,9 @@ static CUresult pass(const struct route *route, const struct copy *copy)
 	CUresult result = route_to_side(route, copy, &copy->to, &passage.to) ?:
 			  route_to_side(route, copy, &copy->from, &passage.from) ?:
 			  direct_link(passage.to.host, passage.from.host, &link) ?:
-			  (link ? direct_copy(&passage, link) : relay_copy(&passage));
+			  (link ? exchange_shared(&passage) ?: direct_copy(&passage, link) : relay_copy(&passage));
 
-	if (result || !passage.is_awaited)
-		return result;
-	return stream_synchronize(route)
-		       ?: (copy->to.in.kind == MEMORY_MANAGED ? stream_synchronize(&passage.to)
-							      : CUDA_SUCCESS);
+	return result || !passage.is_awaited ? result : stream_synchronize(route);
 }
 
 static CUresult delegate(const struct route *route, const struct copy *copy)

@@ -77,6 +77,20 @@ static void send_ranks(struct twins *twins, struct rank *ranks, size_t count)
 	}
 }
 
+/* The likely flags share a frame if they can, so that a wrong guess among them is brief. */
+static void send_in_order(struct twins *twins, struct rank *likely)
+{
+	struct outbox *outbox = twins->outbox;
+	size_t count = 0;
+
+	send_ranks(twins, outbox->ranks, likely == outbox->set_aside ? RANKS : RANK_ALONE);
+	for (int i = 0; i < RANKS - RANK_ALONE; i++)
+		count += likely[i].count;
+	if (outbox->outgoing_count + count > LINES_PER_FRAME)
+		send_frame(twins);
+	send_ranks(twins, likely, RANKS - RANK_ALONE);
+}
+
 static void make_room_for_a_block(struct twins *twins)
 {
 	struct rank *ranks = twins->outbox->ranks;
@@ -223,8 +237,7 @@ static void send_moving_changes(struct twins *twins)
 	mark_set_aside(twins, true);
 	make_pass(twins);
 	mark_set_aside(twins, false);
-	send_ranks(twins, outbox->ranks, RANKS);
-	send_ranks(twins, outbox->set_aside, ARRAY_SIZE(outbox->set_aside));
+	send_in_order(twins, outbox->set_aside);
 }
 
 void twins_send_changes(struct twins *twins)
@@ -244,7 +257,7 @@ void twins_send_changes(struct twins *twins)
 		now = make_pass(twins);
 	}
 	if (now == before)
-		send_ranks(twins, twins->outbox->ranks, RANKS);
+		send_in_order(twins, twins->outbox->ranks + RANK_ALONE);
 	else
 		send_moving_changes(twins);
 	send_frame(twins);

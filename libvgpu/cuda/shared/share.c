@@ -9,6 +9,13 @@
 #include "cuda/call.h"
 #include "share.h"
 
+static _Atomic bool spans_hosts;
+
+bool shared_spans_hosts(void)
+{
+	return spans_hosts;
+}
+
 static int compare(const void *left, const void *right)
 {
 	const struct share *a = left, *b = right;
@@ -184,6 +191,8 @@ CUresult share_create(const struct share *wanted, uint64_t address_there, struct
 
 struct share share_describe(struct host *host, const struct allocation *in, enum twin_place place)
 {
+	if (in->device->host != host)
+		spans_hosts = true;
 	return (struct share){ .twin = { .memory = (char *)in->start,
 					 .size = in->size,
 					 .may_be_unmapped = in->kind == MEMORY_REGISTERED },

@@ -79,6 +79,8 @@ CUresult shared_map(const struct route *route, const struct allocation *in, uint
 		    uint64_t *on_device);
 /* The same if it is shared already, and else 0. */
 uint64_t shared_place_of(struct host *host, uint64_t address);
+/* Whether any memory has been shared with another host than its own. */
+bool shared_spans_hosts(void);
 /* The other way round. An address that is no twin's is returned as it is. */
 uint64_t shared_original_of(struct host *host, uint64_t on_device);
 

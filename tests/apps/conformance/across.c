@@ -276,6 +276,26 @@ CASE(across, the_default_stream_orders_a_copy_with_both_devices, TWO_DEVICES)
 	EXPECT_EQ(read_word(use(1)->memory, NULL), 3);
 }
 
+/* The CPU device orders even an asynchronous one so, and vgpu does too. */
+CASE(across, a_copy_does_not_overtake_shared_memory, TWO_DEVICES | VGPU_ONLY)
+{
+	uint32_t *pinned;
+
+	open_both(sizeof(uint32_t));
+	OK(cuMemHostAlloc((void **)&pinned, sizeof(*pinned), CU_MEMHOSTALLOC_PORTABLE));
+	*pinned = 0;
+	for (uint32_t i = 0, expected = 0; i < 50; i++) {
+		use(0);
+		mix(as_address(pinned), i, NULL);
+		copy_to(1, 0, sizeof(uint32_t), NULL);
+		use(1);
+		mix(as_address(pinned), 2, NULL);
+		OK(cuCtxSynchronize());
+		expected = mixed(mixed(expected, i), 2);
+		EXPECT_EQ(*pinned, expected);
+	}
+}
+
 /* The stream is of a third device if there is one. */
 CASE(across, any_devices_stream_orders_a_copy, TWO_DEVICES)
 {
