@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # Entry points. Each folder keeps its own rules in a build.mk.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 B ?= build
 PYTHON ?= python3
 
