@@ -101,7 +101,7 @@ def page(calls: list[Call], tested: set[str]) -> str:
         + "".join(f"| {kind} | {cost} |\n" for kind, cost in CLASSES.items()),
         "## Unsupported\n",
         "These return `CUDA_ERROR_NOT_SUPPORTED`, and say so once on standard error. So does a\n"
-        "call that a newer toolkit adds. One that the host's driver lacks returns that too.\n",
+        "call that a newer toolkit adds, or that the host's driver lacks.\n",
         "".join(
             item(f"**{why}**: {table.REASONS[why]} {names}")
             for why, names in reasons.items()

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Hosts whose driver is old, or strict, or allocates where it likes: tests/apps/shims."""
 
+import re
 import sys
 
 import pytest
@@ -66,7 +67,9 @@ print(cuda.cuMemGetMemPool(byref(c_void_p()), (c_int * 2)(1, 0), 1))
 print(cuda.cuMemAlloc_v2(byref(c_uint64()), c_size_t(8)), cuda.cuCtxSynchronize())
 """
     assert drive(daemon, script)[0] == ["0", "0", "0", "0"]
-    assert drive(older, script)[0] == [str(NOT_SUPPORTED), str(NOT_SUPPORTED), "0", "0"]
+    said, log = drive(older, script * 2)
+    assert said == [str(NOT_SUPPORTED), str(NOT_SUPPORTED), "0", "0"] * 2
+    assert re.findall(r"too old for (\w+)", log) == ["cuLogsCurrent", "cuMemGetMemPool"]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +85,9 @@ print(cuda.cuMemAlloc_v2(byref(c_uint64()), c_size_t(8)), cuda.cuCtxSynchronize(
     ],
 )
 def test_an_older_driver_serves_newer_forms_of_what_it_has(older, cases):
-    assert "0 failed" in output(older.run(CONFORMANCE, cases))
+    result = older.run(CONFORMANCE, cases)
+    assert "0 failed" in output(result)
+    assert "too old" not in result.stderr
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@
  * This code reaches the driver that it is linked into (with -Bsymbolic) through one hook,
  * vgpu_driver_primary_context(), and these public calls: cuDriverGetVersion,
  * cuDeviceGetCount, cuDeviceGet, cuDeviceGetUuid_v2, cuDeviceGetAttribute, cuCtxGetCurrent,
- * cuCtxGetId, cuStreamGetId, cuModuleGetFunctionCount and cuModuleEnumerateFunctions.
+ * cuCtxGetId, cuStreamGetId, cuModuleLoadData, cuModuleGetFunctionCount and
+ * cuModuleEnumerateFunctions.
  * cuCtxGetCurrent runs on nearly every runtime call, and the two id calls on every GEMM.
  */
 #ifndef VGPU_PRIVATE_PRIVATE_H

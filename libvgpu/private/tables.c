@@ -3,11 +3,14 @@
  * A table is an array of words: its size in bytes, then functions. The names of tables and
  * slots are ours. A slot that nobody has been seen to call holds unknown(), never NULL.
  */
+#include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/util.h"
 #include "private/private.h"
 #include "private/proof.h"
@@ -22,13 +25,60 @@ static const void *identity_table[100];
 static const void *module_table[8];
 static const void *gemm_table[17];
 static const void *early_table[3];
+static const void *profiler_table[256];
 /* The only one with no size. */
 static const void *const storage_table[] = { vgpu_storage_put, vgpu_storage_remove,
 					     vgpu_storage_get };
 
-static CUresult unknown(void)
+static CUresult decline(void)
 {
 	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void report_lack(const char *who, const char *what)
+{
+	static atomic_flag said = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&said))
+		vgpu_log(
+			"%s wants a private %s of NVIDIA's driver that vgpu lacks; if it fails, use one built for CUDA 11.7 to 13.2",
+			who, what);
+}
+
+static CUresult unknown(void)
+{
+	Dl_info caller = {};
+
+	dladdr(__builtin_return_address(0), &caller);
+	report_lack(caller.dli_fname ?: "a library", "function");
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void report_profiler(void)
+{
+	static atomic_flag said = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&said))
+		vgpu_log(
+			"CUPTI is not supported, so a profile will show no GPU activity; VGPU_TRACE=1 records a timeline of the calls");
+}
+
+/* Runtimes before 12.0 load their code through these. What follows it has only been seen as 0. */
+static CUresult load_wrapper(CUmodule *module, const void *wrapper)
+{
+	return cuModuleLoadData(module, wrapper);
+}
+
+static CUresult load_wrapper_with(CUmodule *module, const void *wrapper, void *options,
+				  void *values, unsigned int count)
+{
+	return count ? unknown() : cuModuleLoadData(module, wrapper);
+}
+
+static CUresult load_fatbin_with(const void *fatbin, CUmodule *module, void *options, void *values,
+				 unsigned int count)
+{
+	return load_wrapper_with(module, fatbin, options, values, count);
 }
 
 static CUresult nothing_to_do(void)
@@ -150,6 +200,9 @@ static unsigned int visit_kernels(CUcontext context, CUmodule module,
 	return count;
 }
 
+#define PROFILER_ID "\x7c\xb6\x3f\x9b\x9c\xa4\x8e\x42\xa4\x84\xbe\xb6\x6e\x6a\xed\x7f"
+#define NEWER_PROFILER_ID "\x2c\x8e\x0a\xd8\x07\x10\xab\x4e\x90\xdd\x54\x71\x9f\xe5\xf7\x4b"
+
 static const struct table {
 	const char *id;
 	const void **words;
@@ -175,6 +228,12 @@ static const struct table {
 	TABLE("\x17\x34\xdc\x26\x80\x0d\x47\x45\x87\x26\xc0\xf1\xe7\xdd\x8b\xca", gemm_table),
 	/* Runtimes from 12.9 on ask for it before cuInit, and call nothing in it. */
 	TABLE("\xf8\xcf\xf9\x51\x21\x46\x8b\x4e\xb9\xe2\xfb\x46\x9e\x7c\x0d\xd9", early_table),
+	/* CUPTI 13.2 recurses without end if refused it. Given it empty, each gives up cleanly. */
+	{ PROFILER_ID, profiler_table, 0 },
+	/* Refused, and known to do no harm: two of CUPTI's, and NVRTC's. */
+	{ .id = NEWER_PROFILER_ID },
+	{ .id = "\xd7\xbd\x8a\xf8\xe7\xac\xca\x4a\xbd\xbc\xfb\x1f\x1b\x3f\xcf\x33" },
+	{ .id = "\xda\x91\x51\xd3\x3a\xe6\xcc\x41\xa5\xc0\x4f\x26\xd5\x33\xe3\x28" },
 #undef TABLE
 };
 
@@ -184,7 +243,15 @@ static void fill_tables(void)
 		for (size_t i = 0; i < table->size / sizeof(void *); i++)
 			table->words[i] = i ? (void *)unknown : (void *)table->size;
 
+	/* Older CUPTIs call into it whatever its size. */
+	for (size_t i = 0; i < ARRAY_SIZE(profiler_table); i++)
+		profiler_table[i] = i ? (void *)decline : (void *)sizeof(void *);
+
+	runtime_table[1] = load_wrapper;
 	runtime_table[2] = vgpu_driver_primary_context;
+	runtime_table[6] = load_wrapper_with;
+	runtime_table[7] = nothing_to_do;
+	runtime_table[8] = load_fatbin_with;
 	runtime_table[12] = nothing_to_do;
 	tools_table[2] = get_call_switches;
 	tools_table[6] = get_domain_switches;
@@ -196,6 +263,7 @@ static void fill_tables(void)
 	identity_table[39] = get_token_id;
 	identity_table[51] = get_stream_token;
 	module_table[7] = visit_kernels;
+	gemm_table[4] = decline;
 }
 
 CUresult vgpu_private_get_table(const void **table, const CUuuid *id)
@@ -205,12 +273,15 @@ CUresult vgpu_private_get_table(const void **table, const CUuuid *id)
 	if (!table || !id)
 		return CUDA_ERROR_INVALID_VALUE;
 	pthread_once(&once, fill_tables);
+	if (!memcmp(id, PROFILER_ID, sizeof(*id)) || !memcmp(id, NEWER_PROFILER_ID, sizeof(*id)))
+		report_profiler();
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		if (!memcmp(tables[i].id, id, sizeof(*id))) {
 			*table = tables[i].words;
-			return CUDA_SUCCESS;
+			return *table ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 		}
 	}
+	report_lack("a library", "table");
 	*table = NULL;
 	return CUDA_ERROR_INVALID_VALUE;
 }

@@ -133,3 +133,25 @@ def test_nccl_fails_with_its_cause(two_ranks):
         assert result.returncode == 1, result.stderr
         assert "DistBackendError" in result.stderr
         assert re.search(r"vgpu: .*NCCL.* is not supported.*Gloo", result.stderr)
+
+
+def test_runtime_11_computes(start, daemon):
+    assert_passed(start(daemon, "cuda11", "runtime_11", "launch"), ["launch"])
+
+
+def assert_profiling_is_declined(result, cases):
+    assert re.findall(r"^(\w+): ok$", output(result), re.MULTILINE) == cases
+    assert result.stderr.count("vgpu: CUPTI is not supported") == 1
+
+
+@pytest.mark.parametrize(
+    ("runtime", "version"), [("cuda11", "11"), ("cuda12", "12"), ("cuda13", "13"), ("cuda11", "13")]
+)
+def test_cupti_is_declined_in_words(start, daemon, runtime, version):
+    result = start(daemon, runtime, "cupti", "subscribe", CUPTI_VERSION=version)
+    assert_profiling_is_declined(result, ["subscribe"])
+
+
+@on_each_runtime
+def test_pytorch_profiles_the_cpu_and_goes_on(start, dry_run, runtime):
+    assert_profiling_is_declined(start(dry_run, runtime, "torch", "profiler"), ["profiler"])

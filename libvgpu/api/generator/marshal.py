@@ -163,7 +163,7 @@ static CUresult serve_{call.name}(struct call *call)
 	if (result)
 		return result;
 	reply = call->reply;
-{block(before)}	result = driver.{call.name}({arguments});
+{block(before)}	result = FOR_PROGRAM({call.name}, {arguments});
 {block(drops + after)}	return result;
 }}
 """

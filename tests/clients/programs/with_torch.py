@@ -56,6 +56,13 @@ def data_loader():
         torch.cuda.empty_cache()
 
 
+def profiler():
+    with torch.profiler.profile() as profile:
+        images = IMAGES.cuda()
+    assert "aten::to" in [event.name for event in profile.events()]
+    assert torch.equal(images.cpu(), IMAGES)
+
+
 def graph_capture():
     step, side, graph = make_step(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     pinned = IMAGES[:BATCH].pin_memory()

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "api/operation.h"
@@ -14,6 +16,14 @@ struct driver driver;
 static CUresult missing_call(void)
 {
 	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* A worker's stderr is its program's. */
+void driver_report_lack(const void *call, const char *name, _Atomic bool *said)
+{
+	if (call == missing_call && !atomic_exchange(said, true))
+		fprintf(stderr, "vgpu: the host's driver is too old for %s; update it there\n",
+			name);
 }
 
 static void *find_call(void *library, const char *name)

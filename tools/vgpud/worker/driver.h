@@ -4,12 +4,25 @@
 
 #include "api/calls.h"
 #include "base/log.h"
+#include "base/util.h"
 
 /* The loaded driver. What it lacks returns CUDA_ERROR_NOT_SUPPORTED. */
 #define DRIVER_FIELD(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 extern struct driver {
 	FOR_EACH_DRIVER_CALL(DRIVER_FIELD)
 } driver;
+
+/* Calls it for the program, which is told once if the driver lacks the call. */
+#define FOR_PROGRAM(name, ...)                                                                     \
+	({                                                                                         \
+		static _Atomic bool said;                                                          \
+		CUresult outcome = driver.name(__VA_ARGS__);                                       \
+                                                                                                   \
+		if (unlikely(outcome == CUDA_ERROR_NOT_SUPPORTED))                                 \
+			driver_report_lack(driver.name, #name, &said);                             \
+		outcome;                                                                           \
+	})
+void driver_report_lack(const void *call, const char *name, _Atomic bool *said);
 
 /* Loads the driver without initialising it. */
 int driver_load(const char *path, struct vgpu_error *error);

@@ -19,11 +19,10 @@ static CUresult encode(CUtensorMap *map, const struct tensor_map_request *r)
 			r->upper_corner, r->channels, r->pixels, r->element_strides, r->interleave,
 			r->swizzle, r->promotion, r->fill);
 	case TENSOR_IM2COL_WIDE:
-		return driver.cuTensorMapEncodeIm2colWide(
-			map, r->type, r->rank, address, r->dimensions, r->strides,
-			r->lower_corner[0], r->upper_corner[0], r->channels, r->pixels,
-			r->element_strides, r->interleave, r->wide_mode, r->swizzle, r->promotion,
-			r->fill);
+		return FOR_PROGRAM(cuTensorMapEncodeIm2colWide, map, r->type, r->rank, address,
+				   r->dimensions, r->strides, r->lower_corner[0],
+				   r->upper_corner[0], r->channels, r->pixels, r->element_strides,
+				   r->interleave, r->wide_mode, r->swizzle, r->promotion, r->fill);
 	case TENSOR_MOVED:
 		return driver.cuTensorMapReplaceAddress(map, address);
 	default:
