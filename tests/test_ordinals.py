@@ -87,10 +87,10 @@ def test_visible_devices_counts_those_that_are_away(daemon, down):
 def test_gpus_after_an_unknown_count_are_found_only_by_uuid(daemon, start_daemon, down):
     later = start_daemon()
     gpus = [daemon.gpu(), f"{down}:all", later.gpu()]
-    result = daemon.run(*CLIENT, gpus=gpus)
+    result = daemon.run(*CLIENT, gpus=gpus, env=FOR_PYTHON)
     assert json.loads(output(result)) == [uuid_of(daemon)]
     assert f"the GPUs listed after those of {down} have no numbers" in result.stderr
 
     for value, expected in ("0,1", [daemon]), (f"{uuid_of(later)},0", [later, daemon]):
-        result = daemon.run(*CLIENT, gpus=gpus, env={"CUDA_VISIBLE_DEVICES": value})
+        result = daemon.run(*CLIENT, gpus=gpus, env={**FOR_PYTHON, "CUDA_VISIBLE_DEVICES": value})
         assert json.loads(output(result)) == list(map(uuid_of, expected))

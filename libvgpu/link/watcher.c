@@ -13,6 +13,11 @@
 
 #define FIRST_PAUSE_NS (50 * NSEC_PER_MSEC)
 
+/* What a program's start-up code calls. It runs the constructors, which the loader has left. */
+_Noreturn void libc_start(int (*run)(int, char **, char **), int argc, char **argv, void *init,
+			  void *fini, void *loader_fini,
+			  void *stack_end) __asm__("__libc_start_main");
+
 static bool lives_until(struct vgpu_watch *watch, uint64_t time)
 {
 	struct timespec until = vgpu_timespec(time);
@@ -53,8 +58,7 @@ static void tell_of_death(struct vgpu_return *plan, const struct vgpu_rhythm *rh
 	}
 }
 
-/* The loader jumps here, and does not align the stack as a call would. */
-__attribute__((force_align_arg_pointer)) void vgpu_watcher_main(void)
+static int watch_over(int argc, char **argv, char **environment)
 {
 	struct vgpu_watch *watch =
 		mmap(NULL, sizeof(*watch), PROT_READ | PROT_WRITE, MAP_SHARED, STDIN_FILENO, 0);
@@ -68,4 +72,13 @@ __attribute__((force_align_arg_pointer)) void vgpu_watcher_main(void)
 	if (!watch->dismissed && !vgpu_crypto_start())
 		tell_of_death(&watch->plan, &rhythm);
 	_exit(EXIT_SUCCESS);
+}
+
+/* The loader jumps here with the stack not aligned for a call, and no sanitizer started. */
+__attribute__((force_align_arg_pointer, no_sanitize("address", "thread"))) void vgpu_watcher_main(
+	void)
+{
+	static char *arguments[] = { VGPU_WATCHER_NAME, NULL, NULL };
+
+	libc_start(watch_over, 1, arguments, NULL, NULL, NULL, __builtin_frame_address(0));
 }
