@@ -3,12 +3,13 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 from control import Client
-from harness import CONFORMANCE, SANITIZER_RUNTIME, output
+from harness import APPS, CONFORMANCE, SANITIZER_RUNTIME, output
 from test_costs import START, assert_rests, listed
 
 MIB = 1 << 20
@@ -57,6 +58,8 @@ def test_a_launch_touches_only_the_pages_that_changed(daemon, client, memory):
     client.ask(f"memory = {memory}; ctypes.memset(memory, 1, {SIZE})")
     client.ask(f"word = c_int.from_address(memory + {SIZE // 2}); word.value = 0")
     assert [client.ask(turn) for _ in range(4)] == [2, 4, 6, 8]
+    time.sleep(0.1)  # pages are compared for a moment after they were last written
+    client.ask(turn)
     touched = mib_touched(both_ends(daemon, client), lambda: client.ask(turn))
     assert max(touched) < 32, touched
 
@@ -90,3 +93,10 @@ def test_a_failure_names_its_cause(daemon, case, words):
     result = daemon.run(CONFORMANCE, f"shared.{case}", link="tcp")
     output(result)
     assert len(re.findall(f"^vgpu: .*{words}", result.stderr, re.MULTILINE)) == 1
+
+
+def test_managed_memory_is_refused_on_a_gpu_without_concurrent_access(start_daemon):
+    daemon = start_daemon(str(APPS / "shims/liar.so"), env={"LIE": "concurrency"})
+    result = daemon.run(CONFORMANCE, "managed.linked_structures_work")
+    assert "CUDA_ERROR_NOT_SUPPORTED" in result.stdout + result.stderr
+    assert "without concurrent managed access" in result.stderr

@@ -139,7 +139,7 @@ struct share_request {
 	uint64_t address;
 	uint64_t size;
 	uint32_t place;
-	uint32_t reserved;
+	uint32_t last_download; /* if one is on its way to the original: the newest transfer, cut */
 };
 
 struct share_reply {
@@ -151,7 +151,7 @@ struct share_reply {
 
 struct unshare_request {
 	uint32_t id;
-	uint32_t reserved;
+	uint32_t collects; /* once the driver has let go, as nothing else has waited for kernels */
 	uint64_t address;
 };
 

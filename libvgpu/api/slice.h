@@ -5,6 +5,8 @@
 
 #include "api/operation.h"
 
+#define ALL_ADDRESSES (1ULL << 47)
+
 /* Linux maps nothing in either region unasked. */
 #define WIDE_REGION ((struct slice){ 0x110000000000, 0x3f0000000000 })
 /*

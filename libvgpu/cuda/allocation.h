@@ -65,6 +65,6 @@ CUresult pointer_ask(const struct route *route, CUpointer_attribute attribute, u
 		     uint64_t *value);
 
 /* Frees the pinned memory of a context that is closed. */
-void host_memory_drop(const struct context *context);
+void host_memory_drop(const struct context *context, bool wait);
 
 #endif

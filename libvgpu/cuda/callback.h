@@ -20,6 +20,8 @@ bool callback_start(struct connection *connection, struct callback *callback, ui
 
 /* host_function.c */
 CUresult host_function_number(struct host *host, CUhostFn function, void *data, uint64_t *number);
+/* Number 0: for a stream that only needs shared memory to be exchanged. */
+void host_function_none(void *unused);
 /* Empty if there is none. */
 struct callback host_function_find(uint64_t number);
 CUresult host_function_capture(const struct route *route, CUhostFn function, void *data);

@@ -75,7 +75,7 @@ struct connection {
 	TAILQ_HEAD(, waiter) waiters;
 	TAILQ_HEAD(transfer_list, transfer) transfers;
 	struct transfer_list spare_transfers;
-	uint64_t last_transfer;
+	_Atomic uint64_t last_transfer;
 	_Atomic unsigned int
 		reasons_to_listen; /* queued transfers, and one for all host functions */
 	bool has_host_functions;

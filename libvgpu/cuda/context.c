@@ -70,14 +70,16 @@ CUresult context_close(struct context *context, bool wait)
 	CUresult result;
 
 	vgpu_private_context_ends(handle_of(context));
-	context->open = false;
 	captures_forget(context, NULL);
+	if (wait && shared_has_twins(route.host))
+		shared_await_context(context);
+	context->open = false;
 	/* Before the worker can give the same addresses to another context. */
 	allocations_drop(context, 0);
-	shared_end_managed(context, 0);
+	shared_end_managed(context, 0, wait);
 	result = wait ? call_wait(&route, &call) : call_queue(&route, &call);
 
-	host_memory_drop(context);
+	host_memory_drop(context, wait);
 	modules_drop(context);
 	destroy_all(HANDLE_STREAM, context);
 	destroy_all(HANDLE_EVENT, context);

@@ -191,11 +191,18 @@ CUresult copy_across(const struct route *route, const struct copy *copy)
 	if (!copy->async || !pinned)
 		return cross_waited(&crossing, may_change, !copy->async || !upload);
 
-	/* An upload's bytes may yet change, but the addresses that it holds now are the best guess.
+	if (!upload) {
+		crossing.transfer.may_be_mailed = !shared_has_twins(route->host);
+		return cross_gated(&crossing) ?: shared_after_download(route, &crossing.transfer);
+	}
+	/*
+	 * Its bytes may yet change, but the addresses that it holds now are the best guess. A
+	 * running kernel may be polling for a small one, and a large one travels while it is
+	 * searched.
 	 */
-	return cross_gated(&crossing)
-		       ?: (upload ? search_source(&crossing)
-				  : shared_after_download(route, here->place.address));
+	if (extent_size(&copy->extent) <= INLINE_MAX_SIZE)
+		return search_source(&crossing) ?: cross_gated(&crossing);
+	return cross_gated(&crossing) ?: search_source(&crossing);
 }
 
 static CUresult copy_on_host(const struct route *route, const struct copy *copy)

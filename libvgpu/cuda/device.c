@@ -45,6 +45,7 @@ void device_adapt_facts(struct device *device)
 	for (size_t i = 0; i < ARRAY_SIZE(local_abilities); i++)
 		attributes[local_abilities[i]] = 0;
 	ATTRIBUTE(device, HOST_NUMA_ID) = -1;
+	ATTRIBUTE(device, MANAGED_MEMORY) &= ATTRIBUTE(device, CONCURRENT_MANAGED_ACCESS);
 
 	/* Like hosts have their GPUs in like slots. */
 	ATTRIBUTE(device, PCI_DOMAIN_ID) ^= (int32_t)device->host->index << 8;

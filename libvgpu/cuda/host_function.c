@@ -65,11 +65,17 @@ CUresult host_function_number(struct host *host, CUhostFn function, void *data, 
 	return numbered ? give(number, numbered->number) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+void host_function_none(void *unused)
+{
+}
+
 struct callback host_function_find(uint64_t number)
 {
 	struct numbered **known;
 	struct callback callback;
 
+	if (!number)
+		return (struct callback){ .function = host_function_none };
 	pthread_mutex_lock(&lock);
 	known = tfind(&(struct numbered){ .number = number }, &by_number, compare_numbers);
 	callback = known ? (*known)->callback : (struct callback){};

@@ -187,12 +187,12 @@ static bool take_if_owned(const struct allocation *allocation, const void *argum
 	return leftover;
 }
 
-void host_memory_drop(const struct context *context)
+void host_memory_drop(const struct context *context, bool wait)
 {
 	struct dropping dropping = { .context = context };
 
 	allocations_sweep(take_if_owned, &dropping);
-	shared_end_host_memory(context);
+	shared_end_host_memory(context, wait);
 	for (struct leftover *each = dropping.pinned, *next; each; each = next) {
 		next = each->next;
 		address_give_back_pinned(each->allocation.start, each->allocation.size);

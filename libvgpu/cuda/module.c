@@ -111,8 +111,10 @@ CUresult cuModuleUnload(CUmodule handle)
 	if (module->library)
 		return CUDA_ERROR_NOT_PERMITTED;
 
-	if (module->has_variables)
+	if (module->has_variables) {
+		shared_await_context(route.context);
 		variables_drop(module->object.handle);
+	}
 	result = remote_cuModuleUnload(&route, handle);
 	pthread_mutex_lock(&loader);
 	if (handle_of(module) == handle)

@@ -86,8 +86,8 @@ uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_
 }
 
 bool transfer_any_queued(struct connection *connection,
-			 bool (*fits)(const struct transfer *transfer, void *argument),
-			 void *argument)
+			 bool (*fits)(const struct transfer *transfer, const void *argument),
+			 const void *argument)
 {
 	struct transfer *transfer;
 

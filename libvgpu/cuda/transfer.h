@@ -21,6 +21,7 @@ struct transfer {
 	uint64_t context;
 	bool is_searched; /* for addresses, as each chunk leaves and is in the cache anyway */
 	bool has_mentions;
+	bool may_be_mailed;
 
 	uint64_t id;
 	bool queued;
@@ -45,8 +46,8 @@ uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_
 			  uint64_t *before);
 
 bool transfer_any_queued(struct connection *connection,
-			 bool (*fits)(const struct transfer *transfer, void *argument),
-			 void *argument);
+			 bool (*fits)(const struct transfer *transfer, const void *argument),
+			 const void *argument);
 
 /* For the thread that reads the link. */
 bool transfer_receive(struct connection *connection, const struct frame *frame);

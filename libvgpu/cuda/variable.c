@@ -37,7 +37,7 @@ static CUresult note(const struct route *route, struct allocation variable, CUde
 void variables_drop(uint64_t owner)
 {
 	allocations_drop(NULL, owner);
-	shared_end_managed(NULL, owner);
+	shared_end_managed(NULL, owner, false);
 }
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule handle, const char *name)

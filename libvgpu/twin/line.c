@@ -63,7 +63,7 @@ void line_rank(const uint64_t *now, const uint64_t *was, struct line_marks marks
 		uint64_t bits = bits_of_word(now[i] ^ was[i]) << i * WORD_SIZE;
 		unsigned int step;
 
-		if (!bits || marks.set_aside >> i & 1)
+		if (!bits || marks.frozen >> i & 1)
 			continue;
 		step = step_of(now[i], was[i]);
 		if (marks.flags >> i & 1) {

@@ -22,7 +22,8 @@ struct line {
 /* A bit for each word of a line. */
 struct line_marks {
 	uint8_t flags; /* a stream waits on it */
-	uint8_t set_aside;
+	uint8_t seen, frozen;
+	uint32_t round; /* of outbox.c, in which those two count */
 };
 
 /*
@@ -44,7 +45,7 @@ enum {
 	RANKS = 3 * STEP_KINDS,
 };
 
-/* Gives each rank its bits of the bytes that differ. */
+/* Gives each rank its bits of the bytes that differ, but for frozen words. */
 void line_rank(const uint64_t *now, const uint64_t *was, struct line_marks marks,
 	       uint64_t changed[RANKS]);
 /* A bit for each byte. */

@@ -11,9 +11,16 @@
 #include "twin/mask.h"
 #include "twin/twin.h"
 
-/* After these, memory that never stands still is sent as it is. */
+/* After these, the memory is taken to be moving: see freeze_by_rank(). */
 #define MAX_PASSES 4
+#define LINES_PER_RANK 2048
 #define BLOCK_LINES (TWIN_BLOCK_SIZE / LINE_SIZE)
+
+/* A change that has been found and not yet sent. */
+struct held_line {
+	struct twin *twin;
+	struct line line;
+};
 
 struct rank {
 	size_t count;
@@ -23,7 +30,8 @@ struct rank {
 struct outbox {
 	uint64_t snapshot[BLOCK_LINES + 1][LINE_WORDS];
 	struct rank ranks[RANKS];
-	struct rank set_aside[RANKS - RANK_ALONE];
+	int frozen_ranks; /* the highest, which a pass leaves as they are */
+	uint32_t round;
 	size_t outgoing_count;
 	struct line outgoing[LINES_PER_FRAME];
 };
@@ -78,17 +86,18 @@ static void send_ranks(struct twins *twins, struct rank *ranks, size_t count)
 }
 
 /* The likely flags share a frame if they can, so that a wrong guess among them is brief. */
-static void send_in_order(struct twins *twins, struct rank *likely)
+static void send_held(struct twins *twins)
 {
 	struct outbox *outbox = twins->outbox;
-	size_t count = 0;
+	size_t likely = 0;
 
-	send_ranks(twins, outbox->ranks, likely == outbox->set_aside ? RANKS : RANK_ALONE);
-	for (int i = 0; i < RANKS - RANK_ALONE; i++)
-		count += likely[i].count;
-	if (outbox->outgoing_count + count > LINES_PER_FRAME)
+	send_ranks(twins, outbox->ranks, RANK_ALONE);
+	for (int i = RANK_ALONE; i < RANKS; i++)
+		likely += outbox->ranks[i].count;
+	if (outbox->outgoing_count + likely > LINES_PER_FRAME)
 		send_frame(twins);
-	send_ranks(twins, likely, RANKS - RANK_ALONE);
+	send_ranks(twins, outbox->ranks, RANKS);
+	send_frame(twins);
 }
 
 static void make_room_for_a_block(struct twins *twins)
@@ -114,13 +123,28 @@ static bool take_snapshot(char *snapshot, const struct twin *twin, uint64_t offs
 	return memcmp(snapshot + lead, shadow, size) != 0;
 }
 
+static struct line_marks marks_of(const struct outbox *outbox, const struct twin *twin,
+				  uint64_t offset)
+{
+	struct line_marks marks = twin->marks[offset / LINE_SIZE];
+
+	return outbox->frozen_ranks && marks.round == outbox->round
+		       ? marks
+		       : (struct line_marks){ .flags = marks.flags };
+}
+
 static void hold(struct outbox *outbox, struct twin *twin, uint64_t offset, const uint64_t *words)
 {
+	struct line_marks marks = marks_of(outbox, twin, offset);
+	int open_ranks = RANKS - outbox->frozen_ranks;
 	uint64_t changed[RANKS];
 
-	line_rank(words, (uint64_t *)(twin->shadow + offset), twin->marks[offset / LINE_SIZE],
-		  changed);
-	for (int i = 0; i < RANKS; i++) {
+	line_rank(words, (uint64_t *)(twin->shadow + offset), marks, changed);
+	/* A word's rank can rise with its neighbours' changes, and news must still carry it. */
+	for (int i = open_ranks; i < RANKS; i++)
+		changed[open_ranks - 1] |= changed[i] & word_of_bits(marks.seen);
+
+	for (int i = 0; i < open_ranks; i++) {
 		struct held_line *held;
 
 		if (!changed[i])
@@ -134,7 +158,8 @@ static void hold(struct outbox *outbox, struct twin *twin, uint64_t offset, cons
 	}
 }
 
-/* Leaves the lines that have changed at the start of the snapshot, and returns how many. */
+/* Leaves just the changed words at the start of the snapshot, and returns how many lines that is.
+ */
 static size_t hold_block(struct outbox *outbox, struct twin *twin, uint64_t offset, size_t size)
 {
 	uint64_t first = ALIGN_DOWN(twin->skew + offset, LINE_SIZE);
@@ -144,11 +169,14 @@ static size_t hold_block(struct outbox *outbox, struct twin *twin, uint64_t offs
 		return 0;
 	for (uint64_t at = first; at < twin->skew + offset + size; at += LINE_SIZE) {
 		const uint64_t *words = outbox->snapshot[(at - first) / LINE_SIZE];
+		const uint64_t *shadow = (const uint64_t *)(twin->shadow + at);
 
-		if (!memcmp(words, twin->shadow + at, LINE_SIZE))
+		if (!memcmp(words, shadow, LINE_SIZE))
 			continue;
 		hold(outbox, twin, at, words);
-		memmove(outbox->snapshot[count++], words, LINE_SIZE);
+		for (int i = 0; i < LINE_WORDS; i++)
+			outbox->snapshot[count][i] = words[i] != shadow[i] ? words[i] : 0;
+		count++;
 	}
 	return count;
 }
@@ -190,7 +218,7 @@ static uint64_t make_pass(struct twins *twins)
 	uint64_t digest = 0;
 	struct twin *twin;
 
-	for (int i = 0; i < RANKS; i++)
+	for (int i = 0; i < RANKS - twins->outbox->frozen_ranks; i++)
 		ranks[i].count = 0;
 	TAILQ_FOREACH(twin, &twins->list, others)
 		survey(twins, twin);
@@ -206,38 +234,40 @@ static uint64_t make_pass(struct twins *twins)
 	return digest;
 }
 
-static void mark_set_aside(struct twins *twins, bool set_aside)
+static void mark_rank(struct twins *twins, const struct rank *rank, bool frozen)
 {
-	struct outbox *outbox = twins->outbox;
+	uint32_t round = twins->outbox->round;
 
 	pthread_mutex_lock(&twins->lock);
-	for (size_t rank = 0; rank < ARRAY_SIZE(outbox->set_aside); rank++) {
-		for (size_t i = 0; i < outbox->set_aside[rank].count; i++) {
-			const struct held_line *held = &outbox->set_aside[rank].lines[i];
-			uint8_t *words =
-				&held->twin->marks[held->line.offset / LINE_SIZE].set_aside;
+	for (const struct held_line *held = rank->lines; held < rank->lines + rank->count; held++) {
+		struct line_marks *marks = &held->twin->marks[held->line.offset / LINE_SIZE];
 
-			*words = set_aside ? *words | bits_of_word(held->line.changed) : 0;
-		}
+		if (marks->round != round)
+			*marks = (struct line_marks){ .flags = marks->flags, .round = round };
+		*(frozen ? &marks->frozen : &marks->seen) |= bits_of_word(held->line.changed);
 	}
 	pthread_mutex_unlock(&twins->lock);
 }
 
-/* A count of progress keeps the value that it had before the last pass over the data. */
-static void send_moving_changes(struct twins *twins)
+/*
+ * In memory that never stands still, each rank is read before the ranks below it. So a flag, or a
+ * count of progress, is never newer than its data.
+ */
+static void freeze_by_rank(struct twins *twins)
 {
 	struct outbox *outbox = twins->outbox;
 
-	for (size_t i = 0; i < ARRAY_SIZE(outbox->set_aside); i++) {
-		const struct rank *rank = &outbox->ranks[RANK_ALONE + i];
-
-		outbox->set_aside[i].count = rank->count;
-		memcpy(outbox->set_aside[i].lines, rank->lines, rank->count * sizeof(*rank->lines));
+	outbox->round++;
+	for (int i = 0; i < RANKS; i++)
+		mark_rank(twins, &outbox->ranks[i], false);
+	for (int i = RANKS - 1; i > 0; i--) {
+		if (!outbox->ranks[i].count)
+			continue;
+		mark_rank(twins, &outbox->ranks[i], true);
+		outbox->frozen_ranks = RANKS - i;
+		make_pass(twins);
 	}
-	mark_set_aside(twins, true);
-	make_pass(twins);
-	mark_set_aside(twins, false);
-	send_in_order(twins, outbox->set_aside);
+	outbox->frozen_ranks = 0;
 }
 
 void twins_send_changes(struct twins *twins)
@@ -256,17 +286,14 @@ void twins_send_changes(struct twins *twins)
 		before = now;
 		now = make_pass(twins);
 	}
-	if (now == before)
-		send_in_order(twins, twins->outbox->ranks + RANK_ALONE);
-	else
-		send_moving_changes(twins);
-	send_frame(twins);
+	if (now != before)
+		freeze_by_rank(twins);
+	send_held(twins);
 	twins->rounds++;
 }
 
 void twins_send_contents(struct twins *twins, struct twin *twin)
 {
 	survey(twins, twin);
-	send_ranks(twins, twins->outbox->ranks, RANKS);
-	send_frame(twins);
+	send_held(twins);
 }

@@ -92,7 +92,8 @@ bool racy_store(char *memory, const struct line *line, const uint64_t *was)
 	return agreed;
 }
 
-/* A futex is the one way to try a word that every sandbox allows. Neither of these wakes anyone. */
+/* A futex is the one way to try a word that every sandbox allows. A waiter allows for being woken.
+ */
 static bool try_futex(const char *memory, int operation, uint32_t argument)
 {
 	const char *word = memory - (uintptr_t)memory % sizeof(uint32_t);

@@ -34,7 +34,7 @@ static int compare_ids(const void *left, const void *right)
 	return order(((const struct twin *)left)->id, ((const struct twin *)right)->id);
 }
 
-struct twin *twins_find(struct twins *twins, uint32_t id)
+static struct twin *find(struct twins *twins, uint32_t id)
 {
 	struct twin **found = tfind(&(struct twin){ .id = id }, &twins->by_id, compare_ids);
 
@@ -111,7 +111,7 @@ static bool can_take(struct twin *twin, const struct line *line, uintptr_t *trie
 
 static struct twin *twin_of(struct twins *twins, const struct line *line, struct twin *last)
 {
-	return last && last->id == line->twin ? last : twins_find(twins, line->twin);
+	return last && last->id == line->twin ? last : find(twins, line->twin);
 }
 
 /* Empties the lines that are not to be stored. */
@@ -128,10 +128,6 @@ static bool check_lines(struct twins *twins, struct line *lines, size_t count)
 			line->changed = 0;
 			continue;
 		}
-		/* A change of ours has crossed this one on the link. */
-		if (line->was !=
-		    line_digest((uint64_t *)(twin->shadow + line->offset), line->changed))
-			twins->clashed = true;
 		__builtin_prefetch(memory_of(twin, line), 1);
 	}
 	return true;
@@ -149,7 +145,9 @@ static void store_lines(struct twins *twins, const struct line *lines, size_t co
 			continue;
 		twin = twin_of(twins, line, twin);
 		shadow = (uint64_t *)(twin->shadow + line->offset);
-		if (!racy_store(memory_of(twin, line), line, shadow))
+		/* A change of ours has yet to leave, or has crossed this one on the link. */
+		if (!racy_store(memory_of(twin, line), line, shadow) ||
+		    line->was != line_digest(shadow, line->changed))
 			twins->clashed = true;
 		line_merge(shadow, line);
 	}

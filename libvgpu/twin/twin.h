@@ -13,7 +13,6 @@
 #include "twin/line.h"
 
 #define TWIN_BLOCK_SIZE (16 * KIB)
-#define LINES_PER_RANK 2048
 
 struct twins;
 
@@ -34,12 +33,6 @@ struct twin {
 	TAILQ_ENTRY(twin) others;
 };
 
-/* A change that has been found and not yet sent. */
-struct held_line {
-	struct twin *twin;
-	struct line line;
-};
-
 struct twins {
 	/* Keeps changes in order. It is held while sending, so the link's reader never takes it. */
 	pthread_mutex_t sending;
@@ -49,7 +42,7 @@ struct twins {
 	_Atomic unsigned int count;
 
 	void (*send)(struct twins *twins, struct frame frame, const void *payload);
-	/* May be NULL. Sees the bytes of changed lines before they leave, and may add twins. */
+	/* May be NULL. Sees the changed words before they leave, and may add twins. */
 	void (*notice)(struct twins *twins, const void *bytes, size_t size);
 
 	/* In a round's first pass, a survey may look only where it expects changes, and say so. */
@@ -67,8 +60,6 @@ void twins_init(struct twins *twins);
 /* These two need @twins->sending. */
 bool twins_add(struct twins *twins, struct twin *twin);
 void twins_remove(struct twins *twins, struct twin *twin);
-/* Needs either lock. */
-struct twin *twins_find(struct twins *twins, uint32_t id);
 
 /* Zeroes anonymous memory, and gives back the pages that are all its own. */
 void twin_clear(char *memory, uint64_t size);

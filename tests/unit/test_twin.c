@@ -262,6 +262,62 @@ static void a_count_never_leaves_without_its_items(void **state)
 	}
 }
 
+static uint32_t passes_left, stamp;
+
+/* A writer rewrites a line behind each pass. After the last time, it sets a flag ahead of it. */
+static void survey_beside_a_finisher(struct twins *twins, struct twin *twin)
+{
+	uint32_t *words = (uint32_t *)twin->memory;
+
+	twin_examine(twins, twin, 0, TWIN_BLOCK_SIZE);
+	if (passes_left) {
+		stamp = stamp * 31 + 77777;
+		for (int i = 0; i < 16; i++)
+			words[i] = stamp;
+		words[64] = stamp;
+		words[TWIN_BLOCK_SIZE / sizeof(*words)] = !--passes_left;
+	}
+	twin_examine(twins, twin, TWIN_BLOCK_SIZE, TWIN_BLOCK_SIZE);
+}
+
+static void a_flag_never_leaves_before_the_last_write(void **state)
+{
+	for (uint32_t total = 1; total < 20; total++) {
+		const char *flag;
+
+		share_with_skew(2 * TWIN_BLOCK_SIZE, 0);
+		ends[0].twin.survey = survey_beside_a_finisher;
+		flag = ends[1].twin.memory + TWIN_BLOCK_SIZE;
+		for (passes_left = total; !*flag;)
+			send_changes(&ends[0]);
+		assert_memory_equal(ends[1].twin.memory, ends[0].twin.memory, TWIN_BLOCK_SIZE);
+		stop_sharing();
+	}
+}
+
+static void survey_beside_a_scatter(struct twins *twins, struct twin *twin)
+{
+	twin_examine(twins, twin, 0, twin->size);
+	for (size_t i = 0; passes_left && i < twin->size; i++)
+		twin->memory[i] = (char)below(256);
+	passes_left -= passes_left > 0;
+}
+
+/* A frame may then hold two changes of one line. */
+static void one_writer_never_clashes(void **state)
+{
+	for (size_t size = 100 * KIB; size < 400 * KIB; size += 20 * KIB) {
+		share(size);
+		ends[0].twin.survey = survey_beside_a_scatter;
+		for (passes_left = 8; passes_left;)
+			send_changes(&ends[0]);
+		send_changes(&ends[0]);
+		assert_false(ends[1].twins.clashed);
+		assert_memory_equal(ends[1].twin.memory, ends[0].twin.memory, size);
+		stop_sharing();
+	}
+}
+
 static void pages_beside_an_unmapped_one_still_travel(void **state)
 {
 	size_t page = getpagesize(), size = 3 * page - 2;
@@ -312,6 +368,8 @@ int main(void)
 		cmocka_unit_test(changes_of_one_byte_at_both_ends_clash),
 		cmocka_unit_test(a_flag_leaves_after_its_data),
 		cmocka_unit_test(a_count_never_leaves_without_its_items),
+		cmocka_unit_test(a_flag_never_leaves_before_the_last_write),
+		cmocka_unit_test(one_writer_never_clashes),
 		cmocka_unit_test(pages_beside_an_unmapped_one_still_travel),
 		cmocka_unit_test(clearing_spares_the_neighbours),
 	};

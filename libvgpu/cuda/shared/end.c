@@ -8,7 +8,7 @@
 #include "share.h"
 
 /* Not by the entry point, which would take the errors due to the program. */
-static void await_context(struct context *context)
+void shared_await_context(struct context *context)
 {
 	struct host *host = context->device->host;
 	struct call call = { .number = CALL_cuCtxSynchronize, .effects = CALL_SHOWS };
@@ -20,34 +20,58 @@ static void await_context(struct context *context)
 		context->idle_before = call.id;
 }
 
-void host_await_work(struct host *host)
+static void await_host(struct host *host)
 {
 	uint64_t work_end = host->connection.work_end;
 	struct context *each;
 
-	if (host->shared.awaited_before >= work_end || host->captures)
+	if (host->shared.awaited_before >= work_end)
 		return;
 	for (uint32_t cursor = 0; (each = object_next(HANDLE_CONTEXT, NULL, &cursor));)
 		if (each->device->host == host)
-			await_context(each);
+			shared_await_context(each);
 	host->shared.awaited_before = work_end;
 }
 
-void shared_await(const struct allocation *allocation)
+CUresult share_tell_end(const struct share *share, share_sender *send, bool collects)
 {
-	await_context(allocation->context);
-	for_each_host(host) if (shared_place_of(host, allocation->start)) host_await_work(host);
+	struct unshare_request request = { .id = share->twin.id,
+					   .collects = collects,
+					   .address = share->remote.address };
+	struct call call = { .number = OP_UNSHARE, .request = { { &request, sizeof(request) } } };
+
+	return send(&share->host->connection, 0, &call);
 }
 
-/* Returns whole pages to the reservation. A variable stays, for destructors that run after main. */
-static void unmap_managed(const struct share *share)
+/* Beside a capture, the twin ends first: the driver waits as it lets go of the pages. */
+void shared_await(const struct allocation *allocation)
+{
+	struct share share;
+
+	shared_await_context(allocation->context);
+	for_each_host(host)
+	{
+		if (!share_look_up(host, allocation->start, &share))
+			continue;
+		if (!host->captures)
+			await_host(host);
+		else if (allocation->kind == MEMORY_REGISTERED)
+			share_tell_end(&share, connection_call, true);
+	}
+}
+
+/*
+ * Returns whole pages to the reservation. They stay writable if host functions may still be queued,
+ * and so does a variable, for destructors that run after main.
+ */
+static void unmap_managed(const struct share *share, bool has_waited)
 {
 	uint64_t page = getpagesize(), first = ALIGN_UP(share_start(share), page);
 	uint64_t end = ALIGN_DOWN(share_start(share) + share->twin.size, page);
 
 	if (first >= end)
 		return;
-	if (share->owner)
+	if (share->owner || !has_waited)
 		madvise((void *)first, end - first, MADV_DONTNEED);
 	else
 		(void)!mmap((void *)first, end - first, PROT_NONE,
@@ -55,16 +79,15 @@ static void unmap_managed(const struct share *share)
 }
 
 /* Its memory must be shared with no host any more. */
-void share_finish(struct share *share, bool wait)
+static void finish(struct share *share, bool wait)
 {
-	struct unshare_request request = { .id = share->twin.id, .address = share->remote.address };
-	struct call call = { .number = OP_UNSHARE, .request = { { &request, sizeof(request) } } };
-
 	/* The others go with their memory. */
 	if (share->place != TWIN_MANAGED && share->place != TWIN_VARIABLE)
-		(wait ? call_wait : call_queue)(&(struct route){ .host = share->host }, &call);
+		share_tell_end(share, wait ? connection_call : connection_queue, false);
 	if (share->place == TWIN_MANAGED)
-		unmap_managed(share);
+		unmap_managed(share, wait);
+	if (share->kind == MEMORY_REGISTERED)
+		registrations_remember(share);
 	share_free(share);
 }
 
@@ -76,15 +99,13 @@ static void take(struct share *share, struct share_list *taken)
 	LIST_INSERT_HEAD(taken, share, siblings);
 }
 
-/*
- * A new twin at the same address would overtake a queued end. Only the host of a closing context
- * is not waited for, since a program may be leaving kernels behind as it exits.
+/* A new twin at the same address would overtake a queued end, so only @hurried is not waited for.
  */
-static void finish_all(struct share_list *taken, const struct context *closing)
+static void finish_all(struct share_list *taken, const struct host *hurried)
 {
 	for (struct share *share = LIST_FIRST(taken), *next; share; share = next) {
 		next = LIST_NEXT(share, siblings);
-		share_finish(share, !closing || closing->device->host != share->host);
+		finish(share, share->host != hurried);
 	}
 }
 
@@ -119,7 +140,7 @@ static bool belongs(const struct share *share, bool managed, const struct contex
 	       (context ? share->context == context : share->owner == owner);
 }
 
-static void end_where(bool managed, const struct context *context, uint64_t owner)
+static void end_where(bool managed, const struct context *context, uint64_t owner, bool wait)
 {
 	struct share_list taken = {};
 
@@ -127,6 +148,8 @@ static void end_where(bool managed, const struct context *context, uint64_t owne
 	{
 		struct shared *shared = &host->shared;
 
+		/* A kernel that is left running may be waiting for a flag. */
+		shared_send(host);
 		lock_for_ending(host);
 		for (struct twin *twin = TAILQ_FIRST(&shared->twins.list), *next; twin;
 		     twin = next) {
@@ -142,17 +165,17 @@ static void end_where(bool managed, const struct context *context, uint64_t owne
 		}
 		pthread_mutex_unlock(&shared->twins.sending);
 	}
-	finish_all(&taken, context);
+	finish_all(&taken, wait || !context ? NULL : context->device->host);
 }
 
-void shared_end_managed(const struct context *context, uint64_t owner)
+void shared_end_managed(const struct context *context, uint64_t owner, bool wait)
 {
-	end_where(true, context, owner);
+	end_where(true, context, owner, wait);
 }
 
-void shared_end_host_memory(const struct context *context)
+void shared_end_host_memory(const struct context *context, bool wait)
 {
-	end_where(false, context, 0);
+	end_where(false, context, 0, wait);
 }
 
 void shared_end_borrowed(void)
@@ -166,9 +189,9 @@ void shared_end_borrowed(void)
 
 		if (!shared->borrowed_count)
 			continue;
-		host_await_work(host);
 		pthread_mutex_lock(&shared->twins.sending);
-		while ((share = share_find(&shared->borrowed, 0, UINT64_MAX)))
+		while (LIST_EMPTY(&shared->loans) &&
+		       (share = share_find(&shared->borrowed, 0, UINT64_MAX)))
 			take(share, &taken);
 		pthread_mutex_unlock(&shared->twins.sending);
 	}

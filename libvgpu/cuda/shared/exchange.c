@@ -35,7 +35,12 @@ void shared_init(struct shared *shared)
 	pthread_cond_init(&shared->mirror_woken, NULL);
 }
 
-/* A mark would break a capture, and could overtake a waited call. */
+static bool is_in_use(const struct shared *shared)
+{
+	return shared->twins.count || shared->remaking;
+}
+
+/* A mark would break a capture, and could overtake a waited call. This must not wait for credit. */
 static void mark_lull(struct connection *connection, struct lull *lull)
 {
 	uint64_t queued = connection->queued;
@@ -46,7 +51,7 @@ static void mark_lull(struct connection *connection, struct lull *lull)
 	if (queued != lull->at)
 		*lull = (struct lull){ .at = queued, .since_ns = vgpu_now_ns() };
 	if (lull->mark || vgpu_now_ns() - lull->since_ns < QUIET_BEFORE_MARK_NS ||
-	    receive_is_awaited(connection) ||
+	    receive_is_awaited(connection) || queued - connection->credit > CALL_RING_SIZE / 2 ||
 	    container_of(connection, struct host, connection)->captures ||
 	    connection_queue(connection, 0, &call))
 		return;
@@ -56,7 +61,7 @@ static void mark_lull(struct connection *connection, struct lull *lull)
 
 static bool may_rest(struct host *host, const struct lull *lull)
 {
-	return !host->shared.twins.count || host->connection.lost ||
+	return !is_in_use(&host->shared) || host->connection.lost ||
 	       (lull->mark && host->shared.passed_mark == lull->mark &&
 		host->connection.queued == lull->at);
 }
@@ -68,6 +73,7 @@ static void *run_mirror(void *argument)
 	struct mirror_pace pace = {};
 	struct lull lull = {};
 
+	shared->mirroring = true;
 	for (;;) {
 		struct timespec nap = vgpu_timespec(twins_mirror(&shared->twins, &pace));
 
@@ -95,7 +101,6 @@ static void wake_mirror(struct host *host)
 	pthread_mutex_lock(&shared->mirror_lock);
 	if (!shared->has_mirror && vgpu_thread_start("vgpu-mirror", run_mirror, host))
 		connection_lose(&host->connection, "this process has no thread to spare");
-	shared->mirroring |= !shared->has_mirror;
 	shared->has_mirror = true;
 	pthread_cond_signal(&shared->mirror_woken);
 	pthread_mutex_unlock(&shared->mirror_lock);
@@ -107,7 +112,7 @@ void shared_precede_calls(struct connection *connection)
 	struct shared *shared = &host->shared;
 	uint64_t work_end = connection->work_end;
 
-	if (likely(!shared->twins.count))
+	if (likely(!is_in_use(shared)))
 		return;
 	if (!shared->mirroring)
 		wake_mirror(host);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
  * Joint memory is pinned memory whose pages the worker maps too, where the link allows. It needs no
- * twin, and no copy of it is staged. But a flag in it would overtake data in a twin, so once a host
- * has twins, the pinned memory that its kernels use has them too.
+ * twin, and no copy of it is staged. But a flag in it would overtake data in a twin, and addresses
+ * in it go unseen. So once the program has other memory to share, the joint memory that kernels use
+ * gets twins too.
  */
 #include "base/log.h"
 #include "cuda/call.h"
@@ -10,18 +11,13 @@
 
 #define PATIENCE_NS NSEC_PER_SEC
 
-static bool has_twins(const struct shared *shared)
-{
-	return shared->share_count > shared->joint_count;
-}
-
 CUresult joint_begin(const struct allocation *pinned)
 {
 	struct host *host = pinned->device->host;
 	struct vgpu_link *link = host->connection.link;
 	struct share wanted = share_describe(host, pinned, TWIN_JOINT);
 
-	if (!link->ops->joint_map || has_twins(&host->shared))
+	if (!link->ops->joint_map || host->shared.share_count > host->shared.joint_count)
 		return CUDA_SUCCESS;
 	if (link->ops->joint_map(link, (void *)pinned->start, pinned->size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -53,10 +49,12 @@ void joints_part(struct host *host)
 	struct shared *shared = &host->shared;
 	bool idle, stays = false;
 
-	if (likely(!shared->joint_count || !has_twins(shared)))
+	if (likely(!shared->has_joints_to_part || !shared->has_other_memory))
 		return;
 
 	pthread_mutex_lock(&shared->twins.sending);
+	shared->has_joints_to_part = false;
+	shared->remaking++;
 	idle = any_must_part(shared) && host_await_idleness(host, PATIENCE_NS);
 	for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint; joint = next) {
 		next = LIST_NEXT(joint, siblings);
@@ -65,9 +63,20 @@ void joints_part(struct host *host)
 		else if (must_part(joint))
 			stays = joint->stays_joint = true;
 	}
+	shared->remaking--;
 	pthread_mutex_unlock(&shared->twins.sending);
 	if (stays)
 		vgpu_log(
 			"kernels on %s were busy when this program began to use managed or registered memory, so a flag that a kernel keeps in pinned memory may overtake data there; allocate that memory earlier, or use --link tcp",
 			host->connection.name);
+}
+
+void joints_meet(struct host *host, const struct allocation *allocation)
+{
+	struct share share;
+
+	if (share_look_up(host, allocation->start, &share) && share.place == TWIN_JOINT)
+		return;
+	host->shared.has_other_memory = true;
+	joints_part(host);
 }

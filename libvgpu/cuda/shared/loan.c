@@ -229,11 +229,14 @@ bool loans_admit(struct twin *twin, const struct line *line)
 {
 	uint64_t address = (uintptr_t)twin->memory - twin->skew + line->offset, lent = 0;
 	const struct loan *loan;
-	struct slice side;
 
-	LIST_FOREACH(loan, &((struct share *)twin)->host->shared.loans, others)
-		for_each_side(side, loan)
-			lent |= bits_below(slice_end(side), address) &
-				~bits_below(side.start, address);
+	LIST_FOREACH(loan, &((struct share *)twin)->host->shared.loans, others) {
+		for (size_t i = 0; i < loan->count; i++) {
+			struct slice destination = loan->copies[i].sides[0];
+
+			lent |= bits_below(slice_end(destination), address) &
+				~bits_below(destination.start, address);
+		}
+	}
 	return !(line->changed & ~lent);
 }

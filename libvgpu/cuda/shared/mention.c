@@ -122,6 +122,8 @@ CUresult shared_map_arguments(const struct route *route, const void *arguments, 
 	CUresult result = shared_map_mentioned(route, arguments, size);
 
 	*copy = NULL;
+	if (unlikely(route->host->shared.has_joints_to_part))
+		joints_part(route->host);
 	if (result || likely(!route->host->shared.displaced_count))
 		return result;
 	*copy = malloc(size + 1);

@@ -22,48 +22,55 @@ static CUresult barrier(const struct route *route)
 						 .request = { { &request, sizeof(request) } } });
 }
 
-static void do_nothing(void *unused)
-{
-}
-
 /* Any callback is one. */
 static CUresult exchange(const struct route *route)
 {
 	if (stream_is_capturing(route))
 		return CUDA_SUCCESS;
-	return callback_queue(route, (struct callback){ .function = do_nothing });
+	return callback_queue(route, (struct callback){ .function = host_function_none });
 }
 
-static bool is_download_to_a_twin(const struct transfer *transfer, void *host)
+static bool may_be_mailed(const struct transfer *transfer, const void *unused)
 {
-	struct share share;
-
-	return transfer->direction == DOWNLOAD &&
-	       share_look_up(host, transfer->memory.address, &share);
+	return transfer->may_be_mailed;
 }
 
-/* A download that was queued before its memory was shared writes the original, not the twin. */
+/* Mail that was posted before there were twins writes the original, and holds no stream for it. */
 CUresult shared_before_work(const struct route *route)
 {
 	struct shared *shared = &route->host->shared;
-	uint64_t doubts = shared->doubts;
+	uint64_t mailed = shared->mailed;
 
-	if (likely(doubts == shared->doubts_cleared) || !route->stream)
+	if (likely(mailed == shared->mail_delivered || !shared_has_twins(route->host)) ||
+	    !route->stream)
 		return CUDA_SUCCESS;
-	if (transfer_any_queued(&route->host->connection, is_download_to_a_twin, route->host))
+	if (transfer_any_queued(&route->host->connection, may_be_mailed, NULL))
 		return exchange(route);
-	shared->doubts_cleared = doubts;
+	shared->mail_delivered = mailed;
 	return CUDA_SUCCESS;
 }
 
-/* A flag in joint memory would overtake the download. */
-CUresult shared_after_download(const struct route *route, uint64_t address)
+/* Its buffer may have been shared meanwhile. And a flag in joint memory would overtake it. */
+CUresult shared_after_download(const struct route *route, const struct transfer *download)
 {
 	struct shared *shared = &route->host->shared;
 
-	if (shared_place_of(route->host, address))
-		shared->doubts++;
-	return shared->joint_count ? exchange(route) : CUDA_SUCCESS;
+	shared->mailed += download->may_be_mailed;
+	if (shared->joint_count || shared->is_making_a_twin ||
+	    shared_place_of(route->host, download->memory.address))
+		return exchange(route);
+	return CUDA_SUCCESS;
+}
+
+static bool is_download_to(const struct transfer *transfer, const void *share)
+{
+	return transfer->direction == DOWNLOAD &&
+	       transfer->memory.address - share_start(share) < ((struct share *)share)->twin.size;
+}
+
+bool share_awaits_download(const struct share *share)
+{
+	return transfer_any_queued(&share->host->connection, is_download_to, share);
 }
 
 CUresult shared_before_write(const struct route *route, uint64_t address)

@@ -31,6 +31,7 @@ uint64_t shared_take_pinned(uint64_t size)
 bool movable_begin(const struct allocation *in, const struct host *host)
 {
 	if (in->kind != MEMORY_PINNED || in->size < SMALLEST_MOVABLE || in->device->host != host ||
+	    !in->device->facts.attributes[CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] ||
 	    uses_memory_operations || !vgpu_reserve(in->start - MOVABLE_MARGIN, MOVABLE_MARGIN))
 		return false;
 	if (vgpu_reserve(end_of_pages(in->start, in->size), MOVABLE_MARGIN))

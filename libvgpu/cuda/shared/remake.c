@@ -35,15 +35,14 @@ bool host_await_idleness(struct host *host, uint64_t patience_ns)
 
 CUresult share_remake(struct share *share)
 {
-	struct unshare_request request = { .id = share->twin.id, .address = share->remote.address };
-	struct call call = { .number = OP_UNSHARE, .request = { { &request, sizeof(request) } } };
 	uint64_t start = share_start(share);
 	struct host *host = share->host;
+	CUresult result;
 
 	share_erase(share);
+	result = share_tell_end(share, connection_call_ahead, false);
 	share_free(share);
-	return connection_call_ahead(&host->connection, 0, &call)
-		       ?: share_allocation(host, start, &share);
+	return result ?: share_allocation(host, start, &share);
 }
 
 CUresult share_hold_still(struct host *host, uint64_t address)
@@ -53,10 +52,12 @@ CUresult share_hold_still(struct host *host, uint64_t address)
 	bool idle;
 
 	pthread_mutex_lock(&host->shared.twins.sending);
+	host->shared.remaking++;
 	idle = host_await_idleness(host, PATIENCE_NS);
 	share = share_find(&host->shared.by_address, address, 1);
 	if (idle && share && share->remote.place == TWIN_MOVABLE)
 		result = share_remake(share);
+	host->shared.remaking--;
 	pthread_mutex_unlock(&host->shared.twins.sending);
 	if (idle)
 		return result;

@@ -7,6 +7,7 @@
 #include "base/order.h"
 #include "cuda/address.h"
 #include "cuda/call.h"
+#include "cuda/names.h"
 #include "share.h"
 
 static _Atomic bool spans_hosts;
@@ -14,6 +15,11 @@ static _Atomic bool spans_hosts;
 bool shared_spans_hosts(void)
 {
 	return spans_hosts;
+}
+
+bool shared_has_twins(const struct host *host)
+{
+	return host->shared.share_count + host->shared.borrowed_count > host->shared.joint_count;
 }
 
 static int compare(const void *left, const void *right)
@@ -41,7 +47,9 @@ bool share_look_up(struct host *host, uint64_t address, struct share *found)
 	pthread_mutex_lock(&shared->twins.lock);
 	share = share_find(&shared->by_address, address, 1);
 	if (share)
-		*found = (struct share){ .twin.memory = share->twin.memory,
+		*found = (struct share){ .twin = { .id = share->twin.id,
+						   .memory = share->twin.memory },
+					 .host = host,
 					 .place = share->place,
 					 .remote = share->remote,
 					 .mentioned = share->mentioned };
@@ -140,7 +148,11 @@ static CUresult ask_for_twin(struct share *share, uint64_t address_there)
 					 .place = share->place,
 					 .skew = share->twin.skew,
 					 .address = address_there,
-					 .size = share->twin.size };
+					 .size = share->twin.size,
+					 .last_download =
+						 share_awaits_download(share)
+							 ? share->host->connection.last_transfer
+							 : 0 };
 	CUresult result = connection_call_ahead(
 		&share->host->connection, is_there ? context->object.handle : 0,
 		&(struct call){ .number = OP_SHARE,
@@ -172,8 +184,10 @@ CUresult share_create(const struct share *wanted, uint64_t address_there, struct
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 
+	shared->is_making_a_twin = true;
 	result = ask_for_twin(share, address_there)
 			 ?: (enlist(share) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
+	shared->is_making_a_twin = false;
 	if (result) {
 		if (has_twin)
 			twins_remove(&shared->twins, &share->twin);
@@ -182,9 +196,6 @@ CUresult share_create(const struct share *wanted, uint64_t address_there, struct
 	}
 	if (has_twin && share->place != TWIN_PAGEABLE)
 		writes_watch(share);
-	/* A download may be on its way to the original. */
-	shared->doubts +=
-		has_twin && (share->kind == MEMORY_PINNED || share->kind == MEMORY_REGISTERED);
 	*created = share;
 	return CUDA_SUCCESS;
 }
@@ -211,6 +222,12 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 	CUresult result;
 
 	*share = share_find(&host->shared.by_address, address, 1);
+	if (*share && (*share)->place == TWIN_JOINT && !(*share)->mentioned) {
+		pthread_mutex_lock(&host->shared.twins.lock);
+		(*share)->mentioned = true;
+		pthread_mutex_unlock(&host->shared.twins.lock);
+		host->shared.has_joints_to_part = true;
+	}
 	if (*share || !allocation_find(address, 1, &in) || !may_be_shared(&in, host))
 		return CUDA_SUCCESS;
 
@@ -235,10 +252,6 @@ CUresult share_use(struct host *host, uint64_t address)
 
 	pthread_mutex_lock(&twins->sending);
 	result = share_allocation(host, address, &share);
-	pthread_mutex_lock(&twins->lock);
-	if (share)
-		share->mentioned = true;
-	pthread_mutex_unlock(&twins->lock);
 	pthread_mutex_unlock(&twins->sending);
 	joints_part(host);
 	return result;
@@ -261,7 +274,6 @@ static CUresult share_now(struct share wanted, uint64_t address_there)
 	pthread_mutex_lock(&twins->sending);
 	result = share_create(&wanted, address_there, &(struct share *){ NULL });
 	pthread_mutex_unlock(&twins->sending);
-	joints_part(wanted.host);
 	return result;
 }
 
@@ -270,6 +282,9 @@ static CUresult begin_managed(struct host *host, const struct allocation *manage
 {
 	uint64_t first = ALIGN_DOWN(managed->start, getpagesize());
 
+	/* The worker would fault, as it touches that memory while kernels run. */
+	if (!managed->device->facts.attributes[CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS])
+		return UNSUPPORTED("managed memory on a GPU without concurrent managed access");
 	if (mprotect((void *)first, managed->start + managed->size - first, PROT_READ | PROT_WRITE))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	twin_clear((char *)managed->start, managed->size);
@@ -283,16 +298,22 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 
 	if (allocation->kind != MEMORY_MANAGED || machine.host_count > 1)
 		mentions_expect(allocation);
-	if (allocation->kind == MEMORY_MANAGED)
-		return begin_managed(route->host, allocation);
 	if (allocation->kind == MEMORY_PINNED) {
 		writes_prepare(allocation);
 		result = joint_begin(allocation);
 	}
-	if (result || !machine.shares_pinned)
-		return result;
-	for_each_host(host) if (host != route->host) share_use(host, allocation->start);
-	return share_use(route->host, allocation->start);
+	for_each_host(host) joints_meet(host, allocation);
+	if (allocation->kind == MEMORY_MANAGED)
+		return begin_managed(route->host, allocation);
+	for_each_host(host)
+	{
+		bool at_once = machine.shares_pinned || (allocation->kind == MEMORY_REGISTERED &&
+							 registrations_recall(allocation, host));
+
+		if (!result && at_once && !host->connection.lost)
+			result = share_use(host, allocation->start);
+	}
+	return result;
 }
 
 CUresult shared_join_variable(struct host *host, const struct allocation *variable,

@@ -54,9 +54,15 @@ CUresult share_use(struct host *host, uint64_t address);
 struct share share_describe(struct host *host, const struct allocation *in, enum twin_place place);
 
 /* end.c */
-/* Tells the worker of one that has been erased, and frees it. */
-void share_finish(struct share *share, bool wait);
-void host_await_work(struct host *host);
+typedef CUresult share_sender(struct connection *connection, uint64_t context, struct call *call);
+CUresult share_tell_end(const struct share *share, share_sender *send, bool collects);
+
+/* order.c */
+bool share_awaits_download(const struct share *share);
+
+/* registered.c */
+void registrations_remember(const struct share *share);
+bool registrations_recall(const struct allocation *registered, const struct host *host);
 
 /* pinned.c */
 /* Whether its twin may be movable. If so, its margins are reserved until share_free(). */
@@ -64,7 +70,8 @@ bool movable_begin(const struct allocation *in, const struct host *host);
 void share_free(struct share *share);
 
 /* remake.c: a share of another kind takes the place of one, at a moment when no work runs. */
-/* These two need @twins.sending. The first drops it meanwhile, and keeps work from being sent. */
+/* These two need @twins.sending. The caller counts itself as remaking. The first drops it for a
+ * while. */
 bool host_await_idleness(struct host *host, uint64_t patience_ns);
 CUresult share_remake(struct share *share);
 /* For a movable twin. */
@@ -72,7 +79,9 @@ CUresult share_hold_still(struct host *host, uint64_t address);
 
 /* joint.c */
 CUresult joint_begin(const struct allocation *pinned);
-/* Gives twins to the joint memory that kernels use, if other memory has them. */
+/* For each new allocation. */
+void joints_meet(struct host *host, const struct allocation *allocation);
+/* Gives twins to the joint memory that kernels use, if the program has other memory to share. */
 void joints_part(struct host *host);
 
 /* mention.c */

@@ -19,6 +19,7 @@ struct connection;
 struct context;
 struct host;
 struct route;
+struct transfer;
 
 #define BORROW_AREAS 16
 
@@ -38,11 +39,16 @@ struct shared {
 	pthread_mutex_t mirror_lock;
 	pthread_cond_t mirror_woken;
 
+	/* joint.c and remake.c */
+	_Atomic bool has_other_memory, has_joints_to_part;
+	_Atomic unsigned int remaking; /* the link is treated as if there were twins */
+
 	/* end.c */
 	_Atomic uint64_t awaited_before;
 
 	/* order.c */
-	_Atomic uint64_t doubts, doubts_cleared;
+	_Atomic bool is_making_a_twin;
+	_Atomic uint64_t mailed, mail_delivered; /* counts of downloads */
 
 	/* borrow.c */
 	void *borrowed;
@@ -66,11 +72,14 @@ CUresult shared_join_variable(struct host *host, const struct allocation *variab
 			      uint64_t address_there);
 /* Waits, as a free does, for the work that may be using it. */
 void shared_await(const struct allocation *allocation);
+void shared_await_context(struct context *context);
 void shared_end(const struct allocation *allocation);
-/* Ends, without waiting, the managed memory of @context or else the variables of @owner. */
-void shared_end_managed(const struct context *context, uint64_t owner);
-/* Ends the pinned and registered memory of a context that is closed. */
-void shared_end_host_memory(const struct context *context);
+/*
+ * These end the managed memory of @context or else the variables of @owner, and the pinned and
+ * registered memory of a closed context. Unless @wait, its kernels may still be running.
+ */
+void shared_end_managed(const struct context *context, uint64_t owner, bool wait);
+void shared_end_host_memory(const struct context *context, bool wait);
 
 /* Addresses. Pinned, registered and other hosts' managed memory is shared when it is first used. */
 
@@ -79,6 +88,7 @@ CUresult shared_map(const struct route *route, const struct allocation *in, uint
 		    uint64_t *on_device);
 /* The same if it is shared already, and else 0. */
 uint64_t shared_place_of(struct host *host, uint64_t address);
+bool shared_has_twins(const struct host *host);
 /* Whether any memory has been shared with another host than its own. */
 bool shared_spans_hosts(void);
 /* The other way round. An address that is no twin's is returned as it is. */
@@ -105,7 +115,7 @@ CUresult shared_map_word(const struct route *route, uint64_t address);
 void shared_note_flag(struct host *host, uint64_t address);
 CUresult shared_after_wait(const struct route *route, uint64_t address);
 /* After a download is queued that writes the program's own pages. */
-CUresult shared_after_download(const struct route *route, uint64_t address);
+CUresult shared_after_download(const struct route *route, const struct transfer *download);
 
 /* Pageable memory in graphs. It is read and written only while a graph that names it runs. */
 
@@ -123,7 +133,7 @@ void shared_forget_graph(CUgraphExec executable);
 /* Around a launch. The second returns its @result, or else an error of its own. */
 struct loan *shared_begin_loan(struct host *host, CUgraphExec executable);
 CUresult shared_end_loan(const struct route *route, struct loan *loan, CUresult result);
-/* No graph is left. */
+/* No graph is left. If one is still running, its twins stay until the next time. */
 void shared_end_borrowed(void);
 
 /* The link. */

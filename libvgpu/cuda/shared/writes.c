@@ -23,12 +23,21 @@
 #define SMALLEST_IN_HUGE_PAGES (16 * MIB)
 #define FEATURE_WP_ASYNC (1 << 15)
 
+/* Another process pins a page, which counts as the write, a moment before it copies into it. */
+#define SUSPECT_FOR_NS (20 * NSEC_PER_MSEC)
+
+/* 64 blocks. */
+struct stretch {
+	_Atomic uint64_t suspects; /* a bit for each */
+	_Atomic uint64_t written_ns;
+};
+
 /* One host's view of some pages. A scan for one host takes the news from Linux for all. */
 struct write_watch {
 	uint64_t start, end;
 	struct write_watch *next; /* in a ring of those with the same pages */
 	bool distrusted;
-	_Atomic uint64_t suspects[]; /* a bit for each block */
+	struct stretch stretches[];
 };
 
 struct scan {
@@ -62,9 +71,13 @@ static void open_userfaults(void)
 
 static void suspect(struct write_watch *watch, uint64_t start, uint64_t end)
 {
+	uint64_t now = vgpu_now_ns();
+
 	for (uint64_t block = (start - watch->start) / TWIN_BLOCK_SIZE;
-	     block * TWIN_BLOCK_SIZE < end - watch->start; block++)
-		watch->suspects[block / 64] |= 1ULL << block % 64;
+	     block * TWIN_BLOCK_SIZE < end - watch->start; block++) {
+		watch->stretches[block / 64].written_ns = now;
+		watch->stretches[block / 64].suspects |= 1ULL << block % 64;
+	}
 }
 
 static void suspect_for_all(void *argument, uint64_t start, uint64_t end)
@@ -115,18 +128,21 @@ static void survey(struct twins *twins, struct twin *twin)
 {
 	struct write_watch *watch = ((struct share *)twin)->watch;
 	uint64_t base = (uintptr_t)twin->memory, size = watch->end - watch->start;
+	uint64_t now = vgpu_now_ns();
 
 	find_suspects(watch);
 	twin_examine(twins, twin, 0, watch->start - base);
 	for (uint64_t i = 0; i * 64 * TWIN_BLOCK_SIZE < size; i++) {
-		uint64_t left = watch->suspects[i] ? atomic_exchange(&watch->suspects[i], 0) : 0;
+		struct stretch *stretch = &watch->stretches[i];
+		uint64_t left = stretch->suspects ? atomic_exchange(&stretch->suspects, 0) : 0;
 
 		for (; left; left &= left - 1) {
 			uint64_t at = (i * 64 + __builtin_ctzll(left)) * TWIN_BLOCK_SIZE;
 
 			if (twin_examine(twins, twin, watch->start - base + at,
-					 MIN(TWIN_BLOCK_SIZE, size - at)))
-				watch->suspects[i] |= left & -left;
+					 MIN(TWIN_BLOCK_SIZE, size - at)) ||
+			    now < stretch->written_ns + SUSPECT_FOR_NS)
+				stretch->suspects |= left & -left;
 		}
 	}
 	twin_examine(twins, twin, watch->end - base, base + twin->size - watch->end);
@@ -174,7 +190,7 @@ void writes_watch(struct share *share)
 	    userfaults < 0 || !is_private(share, start, end))
 		return;
 	watch = calloc(1, sizeof(*watch) + DIV_ROUND_UP(end - start, 64 * TWIN_BLOCK_SIZE) *
-						   sizeof(*watch->suspects));
+						   sizeof(*watch->stretches));
 	if (!watch)
 		return;
 	watch->start = start;

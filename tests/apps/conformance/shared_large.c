@@ -55,6 +55,8 @@ CASE(shared, large_managed_memory_works_whatever_its_advice, 0)
 	take_turns(words, as_address(words));
 	OK(cuMemAdvise(as_address(words), LARGE_SIZE, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, host));
 	take_turns(words, as_address(words));
+	OK(cuMemAdvise(as_address(words), MIB, CU_MEM_ADVISE_UNSET_READ_MOSTLY, host));
+	take_turns(words, as_address(words));
 }
 
 CASE(shared, large_pinned_memory_takes_a_streams_flag, 0)

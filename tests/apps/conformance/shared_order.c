@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "graphs.h"
+#include "kernels.h"
 
 static void converse(volatile struct dialogue *dialogue)
 {
@@ -172,4 +173,66 @@ CASE(shared, writes_before_a_fault_show, 0)
 	mix(8, 2, NULL);
 	EXPECT_RESULT(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 	EXPECT_EQ(*word, mixed(1, 2));
+}
+
+static void hold_on(const volatile uint32_t *flag)
+{
+	OK(launch_one(gpu.hold, gpu.side, (void *[]){ &flag, &(uint64_t){ PATIENCE_NS } }));
+	EXPECT_RESULT(cuStreamQuery(gpu.side), CUDA_ERROR_NOT_READY);
+}
+
+static void CUDA_CB take_flag(void *words)
+{
+	_Atomic uint32_t **flag_and_copy = words;
+
+	*flag_and_copy[1] = *flag_and_copy[0];
+}
+
+CASE(shared, reset_lets_work_on_managed_memory_end, VGPU_ONLY)
+{
+	uint32_t *flag, copy = HOLD_SHUT;
+
+	open_device(0);
+	flag = new_managed(MIB) + KIB;
+	*flag = HOLD_SHUT;
+	hold_on(flag);
+	OK(cuLaunchHostFunc(gpu.side, take_flag, (void *[]){ flag, &copy }));
+	usleep(DELAY_MS * 1000);
+	*flag = HOLD_RELEASED;
+	OK(cuDevicePrimaryCtxReset(gpu.ordinal));
+	EXPECT_EQ(copy, HOLD_RELEASED);
+}
+
+CASE(shared, end_of_the_last_graph_waits_for_nothing, 0)
+{
+	uint32_t *flag, pageable = 0;
+	CUstream stream;
+	CUgraph graph;
+
+	open_device(0);
+	flag = host_alloc(PINNED, sizeof(*flag));
+	*flag = HOLD_SHUT;
+	stream = begin_capture();
+	OK(cuMemcpyHtoDAsync(gpu.holds, &pageable, sizeof(pageable), stream));
+	graph = end_capture(stream);
+	hold_on(flag);
+	OK(cuGraphDestroy(graph));
+	*flag = HOLD_RELEASED;
+	OK(cuStreamSynchronize(gpu.side));
+	EXPECT_EQ(*flag, HOLD_RELEASED);
+}
+
+CASE(shared, writes_show_when_memory_is_unregistered_beside_a_capture, VGPU_ONLY)
+{
+	uint32_t word = 1;
+	CUstream stream;
+
+	open_device(0);
+	stream = new_stream(CU_STREAM_NON_BLOCKING);
+	OK(cuMemHostRegister(&word, sizeof(word), 0));
+	delay(gpu.side);
+	mix(as_address(&word), 2, gpu.side);
+	OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	OK(cuMemHostUnregister(&word));
+	EXPECT_EQ(word, mixed(1, 2));
 }

@@ -174,3 +174,40 @@ CASE(shared, pointer_on_the_device_outlives_another_context, 0)
 	OK(mix_through(on_device));
 	EXPECT_EQ(*box.word, mixed(1, 2));
 }
+
+/* Only the box, which is shared already, shows the address. A large download is never mail. */
+CASE(shared, pointer_in_shared_memory_follows_a_download, 0)
+{
+	struct boxed_word *box;
+	CUdeviceptr source;
+
+	open_device(0);
+	source = device_alloc(MIB);
+	fill(source, 5, 1, NULL);
+	box = host_alloc(PINNED, sizeof(*box));
+	for (size_t size = sizeof(uint32_t); size <= MIB; size *= 64) {
+		uint32_t *pinned = host_alloc(PINNED, size);
+
+		delay(NULL);
+		OK(cuMemcpyDtoHAsync(pinned, source, size, NULL));
+		*box = (struct boxed_word){ 2, pinned };
+		OK(mix_through(as_address(box)));
+		EXPECT_EQ(*pinned, mixed(5, 2));
+	}
+}
+
+CASE(shared, stored_pointer_outlives_a_registration, VGPU_ONLY)
+{
+	struct boxed_word *box;
+	uint32_t word = 1;
+
+	open_device(0);
+	box = host_alloc(PINNED, sizeof(*box));
+	OK(cuMemHostRegister(&word, sizeof(word), 0));
+	*box = (struct boxed_word){ 2, &word };
+	OK(mix_through(as_address(box)));
+	OK(cuMemHostUnregister(&word));
+	OK(cuMemHostRegister(&word, sizeof(word), 0));
+	OK(mix_through(as_address(box)));
+	EXPECT_EQ(word, mixed(mixed(1, 2), 2));
+}

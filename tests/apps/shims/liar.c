@@ -66,3 +66,12 @@ CUresult cuArray3DGetDescriptor_v2(CUDA_ARRAY3D_DESCRIPTOR *pArrayDescriptor, CU
 	}
 	return result;
 }
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+	CUresult result = NEXT(cuDeviceGetAttribute)(pi, attrib, dev);
+
+	if (attrib == CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS && lies_about("concurrency"))
+		*pi = 0;
+	return result;
+}

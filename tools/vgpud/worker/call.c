@@ -228,7 +228,6 @@ void call_run(struct call_header *header, uint64_t id)
 	call.reply_size = 0;
 
 	session.usage->calls++;
-	shared_meet_call();
 	result = serve(header, &call);
 	if (header->flags & CALL_COLLECTS && result != CUDA_ERROR_NOT_READY)
 		shared_collect();

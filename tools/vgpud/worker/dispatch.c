@@ -195,6 +195,7 @@ static void be_reader(void)
 static bool keeps_the_role(const struct call_header *header)
 {
 	watches_meet(header);
+	shared_meet_call();
 	return !(header->flags & CALL_WAITED) || header->number == OP_QUERY;
 }
 

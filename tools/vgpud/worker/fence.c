@@ -10,8 +10,6 @@
 #include "fence.h"
 #include "session.h"
 
-#define ALL_ADDRESSES (1ULL << 47)
-
 struct slices {
 	struct slice *items;
 	size_t count;
@@ -110,13 +108,24 @@ bool fence_open(void *memory, size_t size)
 	       !mprotect((void *)start, pages * page, PROT_READ | PROT_WRITE);
 }
 
+static uint64_t bytes_within(const struct slices *all, struct slice range)
+{
+	uint64_t bytes = 0;
+
+	for (const struct slice *each = all->items; each < all->items + all->count; each++)
+		if (!order_ranges(each->start, each->size, range.start, range.size))
+			bytes += MIN(slice_end(*each), slice_end(range)) -
+				 MAX(each->start, range.start);
+	return bytes;
+}
+
 static bool is_fenced(struct slice pages)
 {
 	const struct fence_gap *gap;
 
 	LIST_FOREACH(gap, &gaps, others)
 		if (!order_ranges(gap->range.start, gap->range.size, pages.start, pages.size))
-			return false;
+			return bytes_within(&gap->fillings, pages) == pages.size;
 	for (size_t i = 0; i < posts.count; i++)
 		if (slice_covers(posts.items[i], pages))
 			return true;
@@ -148,6 +157,9 @@ struct fence_gap *fence_begin_gap(struct slice pages)
 {
 	struct fence_gap *gap;
 
+	LIST_FOREACH(gap, &gaps, others)
+		if (!order_ranges(gap->range.start, gap->range.size, pages.start, pages.size))
+			return NULL;
 	if (!is_fenced(pages))
 		return NULL;
 	gap = calloc(1, sizeof(*gap));
@@ -166,12 +178,8 @@ void fence_fill_gap(struct fence_gap *gap)
 
 void fence_end_gap(struct fence_gap *gap)
 {
-	uint64_t filled = 0;
-
 	fence_fill_gap(gap);
-	for (size_t i = 0; i < gap->fillings.count; i++)
-		filled += gap->fillings.items[i].size;
-	if (filled < gap->range.size)
+	if (bytes_within(&gap->fillings, gap->range) < gap->range.size)
 		return;
 	LIST_REMOVE(gap, others);
 	free(gap->fillings.items);

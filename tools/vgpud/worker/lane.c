@@ -100,6 +100,7 @@ static void run_download(struct lane *lane, const struct job *job)
 		gate_open(&lane->gate, job->first + i);
 	}
 	channel_close(&channel);
+	shared_follow_download(job->id);
 }
 
 static void enqueue_callback(struct lane *lane, const struct job *job, CUstream stream)

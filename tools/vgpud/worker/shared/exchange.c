@@ -102,7 +102,7 @@ static void *run_mirror(void *unused)
 		nanosleep(&nap, NULL);
 
 		pthread_mutex_lock(&lock);
-		if (!twins.count)
+		if (!twins.count && activity == RUNNING)
 			activity = IDLE;
 		for (; activity == IDLE; pace.nap_ns = 0)
 			pthread_cond_wait(&woken, &lock);
@@ -131,7 +131,7 @@ static void set_activity(enum activity now, uint64_t at)
 
 void shared_meet_call(void)
 {
-	if (unlikely(twins.count && activity != RUNNING))
+	if (unlikely(twins.count ? activity != RUNNING : activity == MARKED))
 		set_activity(RUNNING, 0);
 }
 
@@ -148,7 +148,7 @@ static bool record_mark(struct context *context)
 /* With a driver that cannot tell, both ends go on mirroring. */
 CUresult serve_mark(struct call *call)
 {
-	if (twins.count && contexts_all(record_mark))
+	if (contexts_all(record_mark))
 		set_activity(MARKED, *(const uint64_t *)call->request);
 	return CUDA_SUCCESS;
 }

@@ -38,16 +38,26 @@ static struct range *find(uint64_t address)
 	return found ? *found : NULL;
 }
 
-bool managed_holds(uint64_t start, uint64_t size)
+bool managed_hold(uint64_t start, uint64_t size)
 {
 	const struct range *range;
-	bool holds;
 
 	pthread_mutex_lock(&lock);
 	range = find(start);
-	holds = range && size <= range->size - (start - range->start);
+	return range && size <= range->size - (start - range->start);
+}
+
+void managed_let_go(void)
+{
 	pthread_mutex_unlock(&lock);
-	return holds;
+}
+
+static bool is_known(uint64_t start, uint64_t size)
+{
+	bool known = managed_hold(start, size);
+
+	managed_let_go();
+	return known;
 }
 
 /* A library's variable may be known from one of its modules, which it outlasts. */
@@ -108,7 +118,7 @@ static CUresult find_in_module(CUdeviceptr *address, size_t *size, CUmodule modu
 	CUresult result = next.cuModuleGetGlobal_v2(address, size, module, name);
 	unsigned int is_managed = 0;
 
-	if (!result && address && size && *size && !managed_holds(*address, *size) &&
+	if (!result && address && size && *size && !is_known(*address, *size) &&
 	    !driver.cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, *address) &&
 	    is_managed)
 		remember(*address, *size, module, true);

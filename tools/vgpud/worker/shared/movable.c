@@ -54,7 +54,7 @@ bool movable_allocate(struct share *share)
 
 	lands_elsewhere |= !result;
 	/* A free waits for kernels. Memory that is out of the way and untouched costs nothing. */
-	if (!result && !order_ranges(made.start, made.size, room.start, room.size))
+	if (!result && !order_ranges(made.start, made.size, share_start(share), share->twin.size))
 		unledgered.cuMemFree_v2(made.start);
 	fence_end_gap(share->gap);
 	return false;

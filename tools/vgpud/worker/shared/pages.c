@@ -12,8 +12,6 @@
 #include "tools/vgpud/worker/fence.h"
 #include "tools/vgpud/worker/session.h"
 
-#define ALL_ADDRESSES (1ULL << 47)
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *by_address;
 

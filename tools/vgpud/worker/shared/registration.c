@@ -71,13 +71,14 @@ CUresult registration_begin(struct share *share, struct context *preferred, uint
 void registration_end(struct share *share)
 {
 	pthread_mutex_lock(&moving);
-	take_from(NULL, share);
 	if (share->context)
 		context_make_current(share->context);
 	if (share->place == TWIN_MOVABLE)
 		movable_free(share);
 	else if (share->context)
 		driver.cuMemHostUnregister(share->twin.memory);
+	/* Only now, so that its context does not close meanwhile. */
+	take_from(NULL, share);
 	pthread_mutex_unlock(&moving);
 }
 
@@ -101,7 +102,7 @@ void shared_leave_context(struct context *context)
 	mirror_leave_context(context);
 	managed_close_context(context->real);
 	while ((share = claim_movable(context)))
-		share_end(share);
+		share_end(share, false);
 	if (LIST_EMPTY(&context->shares))
 		return;
 	pthread_mutex_lock(&moving);

@@ -19,8 +19,10 @@
 
 struct residency {
 	struct share *share;
-	_Atomic bool advised;
-	uint64_t start, end; /* of its whole granules */
+	_Atomic bool is_trusted;
+	bool is_listed;	      /* its advice is this file's */
+	bool is_programs_too; /* the program has given the same */
+	uint64_t start, end;  /* of its whole granules */
 	LIST_ENTRY(residency) others;
 	_Atomic bool suspects[];
 };
@@ -68,9 +70,9 @@ static void survey(struct twins *unused, struct twin *twin)
 
 	/* A scan takes about 2 ms for each GiB, and kernels mostly write where they wrote before.
 	 */
-	if (twins.may_glance && residency->advised)
+	if (twins.may_glance && residency->is_trusted)
 		twins.has_glanced = true;
-	else if (!residency->advised || !pagemap_scan(start, end, absent, suspect, residency))
+	else if (!residency->is_trusted || !pagemap_scan(start, end, absent, suspect, residency))
 		suspect(residency, start, end);
 
 	twin_examine(&twins, twin, 0, start - base);
@@ -95,10 +97,10 @@ static CUresult advise(uint64_t start, uint64_t size, CUmem_advise advice)
 }
 
 /* The stream may share a queue with one that waits for the program. */
-static CUresult write_by_gpu(CUdeviceptr page, CUstream stream)
+static CUresult await_briefly(CUstream stream)
 {
 	uint64_t deadline = vgpu_now_ns() + PROBE_PATIENCE_NS;
-	CUresult result = driver.cuMemsetD8Async(page, 2, 1, stream) ?: CUDA_ERROR_NOT_READY;
+	CUresult result = CUDA_ERROR_NOT_READY;
 
 	while (result == CUDA_ERROR_NOT_READY && vgpu_now_ns() < deadline) {
 		usleep(50);
@@ -118,12 +120,18 @@ static CUresult probe(bool *shows, CUstream stream)
 
 	if (result)
 		return result;
-	*(volatile char *)page = 1;
-	*shows = !pagemap_has(page, page + size, absent);
-	/* A copy must not map the page here either. */
-	result = write_by_gpu(page, stream) ?: driver.cuMemcpyDtoHAsync_v2(&copied, page, 1, stream)
-			 ?: driver.cuStreamSynchronize(stream);
-	*shows &= !result && copied == 2 && pagemap_has(page, page + size, absent);
+	/* A memset and an upload must each unmap it, and a download must not map it again. */
+	*shows = true;
+	for (char value = 1; value <= 2 && !result; value++) {
+		*(volatile char *)page = 0;
+		*shows &= !pagemap_has(page, page + size, absent);
+		result = (value == 1 ? driver.cuMemsetD8Async(page, value, 1, stream)
+				     : driver.cuMemcpyHtoDAsync_v2(page, &value, 1, stream)) ?:
+			 await_briefly(stream) ?:
+			 driver.cuMemcpyDtoHAsync_v2(&copied, page, 1, stream) ?:
+			 driver.cuStreamSynchronize(stream);
+		*shows &= !result && copied == value && pagemap_has(page, page + size, absent);
+	}
 	return result;
 }
 
@@ -154,7 +162,7 @@ void residency_begin(struct share *share)
 		return;
 	residency = session_allocate(sizeof(*residency) + (end - start) / GRANULE);
 	residency->share = share;
-	residency->advised = true;
+	residency->is_trusted = residency->is_listed = true;
 	residency->start = start;
 	residency->end = end;
 	share->residency = residency;
@@ -173,42 +181,63 @@ void residency_end(struct share *share)
 	struct residency *residency = share->residency;
 
 	pthread_mutex_lock(&lock);
-	if (residency && residency->advised)
+	if (residency && residency->is_listed)
 		LIST_REMOVE(residency, others);
 	pthread_mutex_unlock(&lock);
 	free(residency);
 }
 
-/* Memory that the program steers itself gets its own advice back, and is compared whole. */
-static void withdraw_advice(uint64_t address)
+static struct residency *find_advised(uint64_t address)
 {
 	struct residency *each;
 
-	pthread_mutex_lock(&lock);
 	LIST_FOREACH(each, &advised, others)
 		if (address - share_start(each->share) < each->share->twin.size)
 			break;
-	if (each) {
-		each->advised = false;
-		LIST_REMOVE(each, others);
-		advise(share_start(each->share), each->share->twin.size,
-		       CU_MEM_ADVISE_UNSET_READ_MOSTLY);
+	return each;
+}
+
+/* The program gets the answers that it expects, and that memory is then compared whole. */
+static void hand_advice_over(uint64_t address, size_t size, bool is_read_mostly)
+{
+	struct residency *residency;
+	const struct share *share;
+
+	pthread_mutex_lock(&lock);
+	residency = find_advised(address);
+	share = residency ? residency->share : NULL;
+	if (share && is_read_mostly && address == share_start(share) && size == share->twin.size) {
+		residency->is_programs_too = true;
+	} else if (share) {
+		residency->is_trusted = residency->is_listed = false;
+		LIST_REMOVE(residency, others);
+		if (!residency->is_programs_too)
+			advise(share_start(share), share->twin.size,
+			       CU_MEM_ADVISE_UNSET_READ_MOSTLY);
 	}
 	pthread_mutex_unlock(&lock);
 }
 
+/* Other advice gives way to "read mostly". */
 static CUresult take_advice(CUdeviceptr address, size_t size, CUmem_advise advice,
 			    CUmemLocation location)
 {
-	withdraw_advice(address);
+	if (advice == CU_MEM_ADVISE_SET_READ_MOSTLY || advice == CU_MEM_ADVISE_UNSET_READ_MOSTLY)
+		hand_advice_over(address, size, advice == CU_MEM_ADVISE_SET_READ_MOSTLY);
 	return next.cuMemAdvise_v2(address, size, advice, location);
 }
 
+/* One to the CPU maps pages here that the GPU has written. */
 static CUresult prefetch(CUdeviceptr address, size_t size, CUmemLocation location,
 			 unsigned int flags, CUstream stream)
 {
-	if (location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-		withdraw_advice(address);
+	struct residency *residency;
+
+	pthread_mutex_lock(&lock);
+	residency = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? NULL : find_advised(address);
+	if (residency)
+		residency->is_trusted = false;
+	pthread_mutex_unlock(&lock);
 	return next.cuMemPrefetchAsync_v2(address, size, location, flags, stream);
 }
 
@@ -216,7 +245,7 @@ static CUresult get_attribute(void *data, size_t data_size, CUmem_range_attribut
 			      CUdeviceptr address, size_t size)
 {
 	if (attribute == CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY)
-		withdraw_advice(address);
+		hand_advice_over(address, size, false);
 	return next.cuMemRangeGetAttribute(data, data_size, attribute, address, size);
 }
 

@@ -4,26 +4,36 @@
 
 #include "share.h"
 #include "tools/vgpud/worker/call.h"
+#include "tools/vgpud/worker/host_function.h"
 #include "tools/vgpud/worker/session.h"
 
-static bool is_the_drivers(const struct share *share)
+static _Atomic uint32_t last_download;
+
+void shared_follow_download(uint64_t id)
 {
-	return share->place == TWIN_MANAGED || share->place == TWIN_VARIABLE;
+	uint32_t last = last_download;
+
+	if (last && (int32_t)((uint32_t)id - last) <= 0)
+		host_function_run(NULL);
+}
+
+static bool is_the_drivers(enum twin_place place)
+{
+	return place == TWIN_MANAGED || place == TWIN_VARIABLE;
 }
 
 static bool is_registered(const struct share *share)
 {
-	return !is_the_drivers(share) && share->place != TWIN_PAGEABLE;
+	return !is_the_drivers(share->place) && share->place != TWIN_PAGEABLE;
 }
 
 static CUresult place(struct share *share, struct context *context, uint64_t *on_device)
 {
-	CUresult result = CUDA_ERROR_INVALID_VALUE;
+	CUresult result;
 
 	if (share->place == TWIN_MOVABLE && !movable_is_possible(share, context))
 		share->place = TWIN_AT_ADDRESS;
-	if (!is_the_drivers(share) || managed_holds(share_start(share), share->twin.size))
-		result = pages_take(share);
+	result = pages_take(share);
 	if (result)
 		return result;
 
@@ -41,13 +51,15 @@ static CUresult place(struct share *share, struct context *context, uint64_t *on
 	return result;
 }
 
-CUresult serve_share(struct call *call)
+static CUresult make(struct call *call)
 {
 	const struct share_request *request = call->request;
 	struct share_reply *reply = call_reply(call, sizeof(*reply));
 	struct share *share = session_allocate(sizeof(*share));
 	CUresult result;
 
+	if (request->last_download)
+		last_download = request->last_download;
 	*share = (struct share){ .twin = { .id = request->id,
 					   .memory = (char *)request->address,
 					   .size = request->size,
@@ -74,15 +86,32 @@ CUresult serve_share(struct call *call)
 	return CUDA_SUCCESS;
 }
 
-void share_end(struct share *share)
+CUresult serve_share(struct call *call)
 {
+	const struct share_request *request = call->request;
+	CUresult result = CUDA_ERROR_INVALID_VALUE;
+
+	if (!is_the_drivers(request->place))
+		return make(call);
+	if (managed_hold(request->address, request->size))
+		result = make(call);
+	managed_let_go();
+	return result;
+}
+
+void share_end(struct share *share, bool collects)
+{
+	if (collects) {
+		registration_end(share);
+		shared_collect();
+	}
 	if (share->place != TWIN_JOINT) {
 		pthread_mutex_lock(&twins.sending);
 		twins_remove(&twins, &share->twin);
 		pthread_mutex_unlock(&twins.sending);
 	}
 	residency_end(share);
-	if (is_registered(share))
+	if (is_registered(share) && !collects)
 		registration_end(share);
 	pages_give_back(share);
 	free(share);
@@ -95,7 +124,8 @@ CUresult serve_unshare(struct call *call)
 	struct share *share = request->id ? pages_claim(request->address, 1, request->id) : NULL;
 
 	if (share)
-		share_end(share);
+		share_end(share, request->collects && is_registered(share) &&
+					 share->place != TWIN_MOVABLE);
 	return CUDA_SUCCESS;
 }
 
@@ -104,5 +134,5 @@ void shares_disown(uint64_t start, uint64_t size)
 	struct share *share;
 
 	while ((share = pages_claim(start, size, 0)))
-		share_end(share);
+		share_end(share, false);
 }

@@ -30,7 +30,7 @@ extern struct twins twins;
 void mirror_leave_context(struct context *context);
 
 /* share.c */
-void share_end(struct share *share);
+void share_end(struct share *share, bool collects);
 /* Ends those in managed memory that is about to go. */
 void shares_disown(uint64_t start, uint64_t size);
 
@@ -53,8 +53,10 @@ void movable_free(struct share *share);
 
 /* managed.c */
 void managed_open(void);
-/* Whether the driver has given out all of a range as managed memory. */
-bool managed_holds(uint64_t start, uint64_t size);
+/* Whether the driver has given out all of a range as managed memory. None is freed until the
+ * second. */
+bool managed_hold(uint64_t start, uint64_t size);
+void managed_let_go(void);
 void managed_close_context(const void *context);
 
 /* residency.c */

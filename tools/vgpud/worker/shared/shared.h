@@ -21,7 +21,9 @@ bool shared_holds(uint64_t start, uint64_t size);
 void shared_collect(void);
 /* For the reader of the link: takes the payload of FRAME_CHANGES. */
 void shared_receive(const struct frame *frame);
-/* Before each call: work may be running from now on. */
+/* After queued download @id: has the client send what that wrote, if its buffer has a twin now. */
+void shared_follow_download(uint64_t id);
+/* Before each call of the call stream: work may be running from now on. */
 void shared_meet_call(void);
 
 /* Around the end of a context that is current. Twins outlive it, in another. */
