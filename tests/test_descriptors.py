@@ -54,7 +54,11 @@ report.close()
 
 
 def test_the_tools_work_without_standard_descriptors_and_leave_them_closed():
-    script = f"[ ! -e /proc/$$/fd/0 -a ! -e /proc/$$/fd/1 ] && {APPS}/list_devices >/dev/null"
+    script = f"""
+        [ ! -e /proc/$$/fd/0 -a ! -e /proc/$$/fd/1 ] || exit
+        echo a stray line >>/proc/$PPID/fd/0  # which must not be the key
+        {APPS}/list_devices >/dev/null
+    """
     closed = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-"]
     output(run(*closed, VGPUCTL, "run", "--cpu", "--", "sh", "-c", script))
 
