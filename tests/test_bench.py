@@ -105,4 +105,6 @@ def test_the_long_parts_give_their_rows_and_a_chart(tmp_path):
         assert found[f"tcp.{row}"] > 0
     for row in ("delayed_launch_rate_share", "managed_launch_x_plain", "mapped_launch_us"):
         assert found[f"tcp.{row}"] > 0
+    for row in ("managed_turn_x_compare", "mapped_turn_ms", "tenfold_mapped_buffers_x_few"):
+        assert found[f"tcp.{row}"] > 0
     assert ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}polyline")

@@ -39,8 +39,8 @@ static void take_turn(void *memory)
 	volatile unsigned char *bytes = memory;
 	unsigned char value = ++bytes[0];
 
-	gpu_launch(gpu.kernel, 0);
 	MUST(cuMemsetD8Async, (uintptr_t)memory + PAGE_SIZE / 2, value, 1, gpu.stream);
+	gpu_launch(gpu.kernel, 0);
 	gpu_sync();
 	if (bytes[PAGE_SIZE / 2] != value)
 		gpu_fail("reading shared memory", CUDA_ERROR_UNKNOWN);

@@ -95,8 +95,8 @@ CUresult cuMemAdvise_v2(CUdeviceptr address, size_t size, CUmem_advise advice,
 	return CUDA_SUCCESS;
 }
 
-/* As on a GPU, a write to memory that is read mostly unmaps the host's copy. */
-static CUresult written(CUdeviceptr address, size_t size)
+/* A GPU's write unmaps the host's copy of such memory, and its read does not map one. */
+static CUresult touched(CUdeviceptr address, size_t size)
 {
 	uint64_t page = ALIGN_DOWN(address, HEADER_SIZE);
 
@@ -109,7 +109,7 @@ static CUresult written(CUdeviceptr address, size_t size)
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
 {
 	memset((void *)to, value, size);
-	return written(to, size);
+	return touched(to, size);
 }
 
 /* Shared pages, as NVIDIA's are. */
@@ -174,7 +174,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, uns
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
 	memcpy((void *)to, (void *)from, size);
-	return written(to, size);
+	return touched(from, size) ?: touched(to, size);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
