@@ -116,7 +116,7 @@ def test_the_thread_sanitizer_still_finds_a_race_in_a_callback(daemon):
         daemon.run(*WITH_TSAN, "race")
 
 
-@pytest.mark.parametrize("link", ["tls", "shm"])
+@pytest.mark.parametrize("link", ["tcp", "shm"])
 def test_valgrind_finds_nothing(daemon, link):
     if not shutil.which("valgrind"):
         pytest.skip("valgrind is not installed")
