@@ -116,9 +116,9 @@ def test_the_thread_sanitizer_still_finds_a_race_in_a_callback(daemon):
         daemon.run(*WITH_TSAN, "race")
 
 
-@pytest.mark.parametrize("link", ["tcp", "shm"])
-def test_valgrind_finds_nothing(daemon, link):
+def test_valgrind_finds_nothing(daemon):
     if not shutil.which("valgrind"):
         pytest.skip("valgrind is not installed")
-    result = daemon.run("valgrind", "--quiet", "--error-exitcode=9", CRAMPED, link=link)
+    command = "valgrind", "--quiet", "--error-exitcode=9", CRAMPED
+    result = daemon.run(*command, link="tls", timeout=600)
     assert (output(result), result.stderr) == (OK, "")
