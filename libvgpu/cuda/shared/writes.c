@@ -15,6 +15,7 @@
 
 #include "base/descriptor.h"
 #include "base/order.h"
+#include "base/valgrind.h"
 #include "share.h"
 #include "twin/pagemap.h"
 
@@ -60,6 +61,9 @@ void writes_prepare(const struct allocation *allocation)
 
 static void open_userfaults(void)
 {
+	userfaults = -1;
+	if (valgrind_is_running())
+		return;
 	userfaults =
 		vgpu_descriptor_lift(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
 	if (ioctl(userfaults, UFFDIO_API,

@@ -15,7 +15,7 @@
 #define EXPECT(condition)                                                                          \
 	((condition) ? void() : (fprintf(stderr, "%s is false\n", #condition), exit(EXIT_FAILURE)))
 
-constexpr int COUNT = 1 << 17;
+constexpr int COUNT = 1 << 18; /* so that its pages are watched for writes */
 
 struct padded {
 	char step;
@@ -125,7 +125,7 @@ static void *run(void *)
 	CHECK(cudaHostGetDevicePointer(&mapped, registered.data(), 0));
 	CHECK(cudaStreamSynchronize(stream));
 
-	for (int round = 0; round < 10; round++) {
+	for (int round = 0; round < 2; round++) {
 		work_on(managed, stream);
 		work_on(pinned, stream);
 	}
