@@ -276,22 +276,26 @@ CASE(across, the_default_stream_orders_a_copy_with_both_devices, TWO_DEVICES)
 	EXPECT_EQ(read_word(use(1)->memory, NULL), 3);
 }
 
-/* The CPU device orders even an asynchronous one so, and vgpu does too. */
-CASE(across, a_copy_does_not_overtake_shared_memory, TWO_DEVICES | VGPU_ONLY)
+/* The copied word is a flag, for which the other device waits. */
+CASE(across, a_copy_does_not_overtake_shared_memory, TWO_DEVICES)
 {
 	uint32_t *pinned;
 
 	open_both(sizeof(uint32_t));
 	OK(cuMemHostAlloc((void **)&pinned, sizeof(*pinned), CU_MEMHOSTALLOC_PORTABLE));
 	*pinned = 0;
-	for (uint32_t i = 0, expected = 0; i < 50; i++) {
-		use(0);
-		mix(as_address(pinned), i, NULL);
-		copy_to(1, 0, sizeof(uint32_t), NULL);
-		use(1);
-		mix(as_address(pinned), 2, NULL);
-		OK(cuCtxSynchronize());
-		expected = mixed(mixed(expected, i), 2);
+	for (uint32_t turn = 1, expected = 0; turn < 50; turn++) {
+		struct end *first = use(0), *second;
+
+		mix(as_address(pinned), turn, first->stream);
+		fill(first->memory, turn, 1, first->stream);
+		copy_to(1, 0, sizeof(turn), first->stream);
+		second = use(1);
+		OK(cuStreamWaitValue32(second->stream, second->memory, turn,
+				       CU_STREAM_WAIT_VALUE_EQ));
+		mix(as_address(pinned), 2, second->stream);
+		OK(cuStreamSynchronize(second->stream));
+		expected = mixed(mixed(expected, turn), 2);
 		EXPECT_EQ(*pinned, expected);
 	}
 }
