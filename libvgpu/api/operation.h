@@ -31,6 +31,7 @@ enum operation {
 	OP_POINTER_ATTRIBUTE = 20,
 	OP_QUERY = 21,
 	OP_MILESTONE = 22,
+	OP_NAME_WORD = 26,
 	OP_MARK = 27,
 	OP_GRAPH_COPIES = 28,
 	OP_PEER_LISTEN = 30,
@@ -153,6 +154,11 @@ struct unshare_request {
 	uint32_t id;
 	uint32_t collects; /* once the driver has let go, as nothing else has waited for kernels */
 	uint64_t address;
+};
+
+struct name_word_request {
+	uint64_t id; /* of a twin */
+	uint64_t offset;
 };
 
 /* The reply to OP_GRAPH_COPIES, whose request is a graph, has one for each copy within that. */

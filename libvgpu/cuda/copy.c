@@ -57,7 +57,8 @@ CUresult side_find_twin(const struct route *route, struct side *side, const stru
 	if (side->in.kind == MEMORY_PAGEABLE)
 		return shared_borrow(route->host, *address, span_of(&side->place, extent), address);
 	if (!is_on_device(side->in.kind) || side->in.kind == MEMORY_MANAGED)
-		return shared_map(route, &side->in, *address, address);
+		return shared_map_named(route, address, sizeof(*address))
+			       ?: shared_map(route, &side->in, *address, address);
 	return is_elsewhere(route, side) ? UNSUPPORTED("a graph that copies between two hosts")
 					 : CUDA_SUCCESS;
 }

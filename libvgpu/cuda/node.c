@@ -69,7 +69,7 @@ static CUresult prepare_kernel(struct node *node, CUDA_KERNEL_NODE_PARAMS_v3 *ke
 
 static CUresult prepare_memset(struct node *node, CUDA_MEMSET_NODE_PARAMS_v2 *fill)
 {
-	CUresult result = shared_map_mentioned(&node->route, &fill->dst, sizeof(fill->dst));
+	CUresult result = shared_map_named(&node->route, &fill->dst, sizeof(fill->dst));
 
 	fill->dst = shared_place_of(node->route.host, fill->dst) ?: fill->dst;
 	return result;

@@ -68,12 +68,14 @@ void line_rank(const uint64_t *now, const uint64_t *was, struct line_marks marks
 		step = step_of(now[i], was[i]);
 		if (marks.flags >> i & 1) {
 			changed[RANK_FLAG + step] |= bits;
+		} else if (marks.named >> i & 1) {
+			changed[RANK_ALONE + 2 * step + 1] |= bits;
 		} else {
 			bytes[step] |= bits;
 			counts[step]++;
 		}
 	}
 	for (int step = 0; step < STEP_KINDS; step++)
-		changed[(counts[step] > MOST_THAT_ARE_ALONE ? RANK_CROWDED : RANK_ALONE) + step] =
-			bytes[step];
+		changed[counts[step] > MOST_THAT_ARE_ALONE ? RANK_CROWDED + step
+							   : RANK_ALONE + 2 * step] = bytes[step];
 }

@@ -22,6 +22,7 @@ struct line {
 /* A bit for each word of a line. */
 struct line_marks {
 	uint8_t flags; /* a stream waits on it */
+	uint8_t named; /* a kernel or a stream has been given its very address */
 	uint8_t seen, frozen;
 	uint32_t round; /* of outbox.c, in which those two count */
 };
@@ -30,8 +31,8 @@ struct line_marks {
  * The other end may be polling a word, and must have the data that the word announces before the
  * word itself. Nothing says which words those are, or in what order they were written. So changes
  * leave by rank, the likeliest flags last: a step of one is likelier than a small value, and that
- * than any other; a word with few of its like in its line is likelier than one in a crowd; and a
- * word that a stream waits on is certain.
+ * than any other. A word that has been named, or else one with few of its like in its line, is
+ * likelier than one in a crowd. A word that a stream waits on is certain.
  */
 enum {
 	STEP_ANY,
@@ -39,10 +40,12 @@ enum {
 	STEP_ONE,
 	STEP_KINDS,
 
+	/* The lowest of each tier. That in the middle has two ranks for each step: lone, and named.
+	 */
 	RANK_CROWDED = 0,
 	RANK_ALONE = STEP_KINDS,
-	RANK_FLAG = 2 * STEP_KINDS,
-	RANKS = 3 * STEP_KINDS,
+	RANK_FLAG = 3 * STEP_KINDS,
+	RANKS = 4 * STEP_KINDS,
 };
 
 /* Gives each rank its bits of the bytes that differ, but for frozen words. */

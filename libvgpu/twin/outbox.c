@@ -128,9 +128,9 @@ static struct line_marks marks_of(const struct outbox *outbox, const struct twin
 {
 	struct line_marks marks = twin->marks[offset / LINE_SIZE];
 
-	return outbox->frozen_ranks && marks.round == outbox->round
-		       ? marks
-		       : (struct line_marks){ .flags = marks.flags };
+	if (!outbox->frozen_ranks || marks.round != outbox->round)
+		marks.seen = marks.frozen = 0;
+	return marks;
 }
 
 static void hold(struct outbox *outbox, struct twin *twin, uint64_t offset, const uint64_t *words)
@@ -243,7 +243,8 @@ static void mark_rank(struct twins *twins, const struct rank *rank, bool frozen)
 		struct line_marks *marks = &held->twin->marks[held->line.offset / LINE_SIZE];
 
 		if (marks->round != round)
-			*marks = (struct line_marks){ .flags = marks->flags, .round = round };
+			marks->seen = marks->frozen = 0;
+		marks->round = round;
 		*(frozen ? &marks->frozen : &marks->seen) |= bits_of_word(held->line.changed);
 	}
 	pthread_mutex_unlock(&twins->lock);

@@ -81,6 +81,25 @@ void twin_mark_flag(struct twin *twin, uint64_t offset)
 	twin->marks[at / LINE_SIZE].flags |= 1 << at % LINE_SIZE / WORD_SIZE;
 }
 
+bool twins_name_word(struct twins *twins, uint32_t id, uint64_t offset)
+{
+	struct twin *twin;
+	bool is_news = false;
+
+	pthread_mutex_lock(&twins->lock);
+	twin = find(twins, id);
+	if (twin && offset < twin->size) {
+		uint64_t at = twin->skew + offset;
+		uint8_t *named = &twin->marks[at / LINE_SIZE].named;
+		uint8_t bit = 1 << at % LINE_SIZE / WORD_SIZE;
+
+		is_news = !(*named & bit);
+		*named |= bit;
+	}
+	pthread_mutex_unlock(&twins->lock);
+	return is_news;
+}
+
 static bool is_within(const struct twin *twin, const struct line *line)
 {
 	uint64_t end = twin->skew + twin->size;

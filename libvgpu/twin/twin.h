@@ -65,6 +65,8 @@ void twins_remove(struct twins *twins, struct twin *twin);
 void twin_clear(char *memory, uint64_t size);
 /* Needs the lock. A stream waits on the word at @offset, whose changes then follow all others. */
 void twin_mark_flag(struct twin *twin, uint64_t offset);
+/* Work has been given the address of that word, which may be a flag. False unless that is news. */
+bool twins_name_word(struct twins *twins, uint32_t id, uint64_t offset);
 
 /* Applies the lines that have come. False if one is out of bounds; a twin that is gone is no error.
  */

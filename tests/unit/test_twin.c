@@ -225,6 +225,20 @@ static void a_flag_leaves_after_its_data(void **state)
 	}
 }
 
+static void a_named_flag_leaves_after_data_that_is_just_like_it(void **state)
+{
+	for (size_t flag = 0; flag < 16 * KIB; flag += KIB) {
+		share_with_skew(16 * KIB, 0);
+		for (size_t at = 0; at < 16 * KIB; at += flag % (2 * KIB) ? 4 : LINE_SIZE)
+			ends[0].twin.memory[at] = 1;
+		assert_true(twins_name_word(&ends[0].twins, ID, flag));
+		assert_false(twins_name_word(&ends[0].twins, ID, flag));
+		send_changes(&ends[0]);
+		assert_int_equal(ends[0].last_offset, flag);
+		stop_sharing();
+	}
+}
+
 static uint32_t items, items_left;
 
 /* Between any two blocks, a writer adds an item behind the pass and counts it ahead. */
@@ -367,6 +381,7 @@ int main(void)
 		cmocka_unit_test(changes_to_a_twin_that_is_gone_are_dropped),
 		cmocka_unit_test(changes_of_one_byte_at_both_ends_clash),
 		cmocka_unit_test(a_flag_leaves_after_its_data),
+		cmocka_unit_test(a_named_flag_leaves_after_data_that_is_just_like_it),
 		cmocka_unit_test(a_count_never_leaves_without_its_items),
 		cmocka_unit_test(a_flag_never_leaves_before_the_last_write),
 		cmocka_unit_test(one_writer_never_clashes),

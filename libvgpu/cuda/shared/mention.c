@@ -17,7 +17,8 @@
 typedef uint64_t loose_word __attribute__((aligned(1), may_alias));
 typedef int32_t halves __attribute__((vector_size(16), aligned(1), may_alias));
 
-typedef CUresult address_taker(struct host *host, uint64_t address);
+/* With @is_before, it is the byte before an address, which may be one past the end. */
+typedef CUresult address_taker(struct host *host, uint64_t address, bool is_before);
 
 /* Of all such memory so far. */
 static _Atomic bool is_expected[UPPER_HALVES];
@@ -37,13 +38,11 @@ void mentions_expect(const struct allocation *allocation)
 	pthread_mutex_unlock(&expecting);
 }
 
-/* An address just past the end of an allocation leads to it too. */
 static CUresult take_word(struct host *host, uint64_t word, address_taker *take)
 {
-	if (likely(word >> 32 >= UPPER_HALVES || !is_expected[word >> 32]) ||
-	    slice_has(host->slice, word) || word <= KIB)
+	if (likely(word >> 32 >= UPPER_HALVES || !is_expected[word >> 32]) || word <= KIB)
 		return CUDA_SUCCESS;
-	return take(host, word) ?: take(host, word - 1);
+	return take(host, word, false) ?: take(host, word - 1, true);
 }
 
 /* These bytes may be changing, which is no race of the program's. */
@@ -78,12 +77,14 @@ static bool is_new(struct host *host, uint64_t address)
 	struct allocation in;
 	struct share share;
 
+	if (slice_has(host->slice, address))
+		return false;
 	if (share_look_up(host, address, &share))
 		return share.place == TWIN_JOINT && !share.mentioned;
 	return allocation_find(address, 1, &in) && may_be_shared(&in, host);
 }
 
-static CUresult use_if_new(struct host *host, uint64_t address)
+static CUresult use_if_new(struct host *host, uint64_t address, bool is_before)
 {
 	return is_new(host, address) ? share_use(host, address) : CUDA_SUCCESS;
 }
@@ -93,7 +94,7 @@ CUresult shared_map_mentioned(const struct route *route, const void *bytes, size
 	return search(route->host, bytes, size, use_if_new);
 }
 
-static CUresult stop_if_new(struct host *host, uint64_t address)
+static CUresult stop_if_new(struct host *host, uint64_t address, bool is_before)
 {
 	return is_new(host, address) ? CUDA_ERROR_NOT_MAPPED : CUDA_SUCCESS;
 }
@@ -104,9 +105,10 @@ bool shared_is_mentioned(struct host *host, const void *bytes, size_t size)
 }
 
 /* No caller can be told of a failure, so a kernel that follows the address faults. */
-static CUresult share_in_passing(struct host *host, uint64_t address)
+static CUresult share_in_passing(struct host *host, uint64_t address, bool is_before)
 {
-	share_allocation(host, address, &(struct share *){ NULL });
+	if (!slice_has(host->slice, address))
+		share_allocation(host, address, &(struct share *){ NULL });
 	return CUDA_SUCCESS;
 }
 
@@ -115,11 +117,22 @@ void mentions_notice(struct twins *twins, const void *bytes, size_t size)
 	search(container_of(twins, struct host, shared.twins), bytes, size, share_in_passing);
 }
 
+static CUresult use_and_name(struct host *host, uint64_t address, bool is_before)
+{
+	return use_if_new(host, address, is_before)
+		       ?: (is_before ? CUDA_SUCCESS : share_name_word(host, address));
+}
+
+CUresult shared_map_named(const struct route *route, const void *bytes, size_t size)
+{
+	return search(route->host, bytes, size, use_and_name);
+}
+
 /* Each host's code knows a managed variable by an address of its own. */
 CUresult shared_map_arguments(const struct route *route, const void *arguments, size_t size,
 			      void **copy)
 {
-	CUresult result = shared_map_mentioned(route, arguments, size);
+	CUresult result = shared_map_named(route, arguments, size);
 
 	*copy = NULL;
 	if (unlikely(route->host->shared.has_joints_to_part))

@@ -73,14 +73,31 @@ bool share_awaits_download(const struct share *share)
 	return transfer_any_queued(&share->host->connection, is_download_to, share);
 }
 
+CUresult share_name_word(struct host *host, uint64_t address)
+{
+	struct name_word_request request;
+	struct share share;
+
+	if (!share_look_up(host, address, &share))
+		return CUDA_SUCCESS;
+	request = (struct name_word_request){ share.twin.id, address - share_start(&share) };
+	if (!twins_name_word(&host->shared.twins, request.id, request.offset))
+		return CUDA_SUCCESS;
+	return connection_queue(&host->connection, 0,
+				&(struct call){ .number = OP_NAME_WORD,
+						.request = { { &request, sizeof(request) } } });
+}
+
 CUresult shared_before_write(const struct route *route, uint64_t address)
 {
 	struct host *host = route->host;
 	CUresult result = CUDA_SUCCESS;
 	struct share share;
 
-	if (likely(!host->shared.twins.count) || !share_look_up(host, address, &share) ||
-	    stream_is_capturing(route))
+	if (likely(!host->shared.twins.count) || !share_look_up(host, address, &share))
+		return CUDA_SUCCESS;
+	share_name_word(host, address);
+	if (stream_is_capturing(route))
 		return CUDA_SUCCESS;
 	if (stream_may_be_held(route->stream))
 		result = share.place == TWIN_JOINT ? exchange(route) : barrier(route);

@@ -58,5 +58,5 @@ CUresult shared_map_word(const struct route *route, uint64_t address)
 		uses_memory_operations = true;
 	if (share_look_up(route->host, address, &share) && share.remote.place == TWIN_MOVABLE)
 		return share_hold_still(route->host, address);
-	return shared_map_mentioned(route, &address, sizeof(address));
+	return shared_map_named(route, &address, sizeof(address));
 }

@@ -296,8 +296,7 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 {
 	CUresult result = CUDA_SUCCESS;
 
-	if (allocation->kind != MEMORY_MANAGED || machine.host_count > 1)
-		mentions_expect(allocation);
+	mentions_expect(allocation);
 	if (allocation->kind == MEMORY_PINNED) {
 		writes_prepare(allocation);
 		result = joint_begin(allocation);

@@ -59,6 +59,8 @@ CUresult share_tell_end(const struct share *share, share_sender *send, bool coll
 
 /* order.c */
 bool share_awaits_download(const struct share *share);
+/* Tells both ends that work has been given this address, which may be a flag's. */
+CUresult share_name_word(struct host *host, uint64_t address);
 
 /* registered.c */
 void registrations_remember(const struct share *share);

@@ -96,7 +96,9 @@ uint64_t shared_original_of(struct host *host, uint64_t on_device);
 
 /* Shares the allocations whose addresses show among these bytes. */
 CUresult shared_map_mentioned(const struct route *route, const void *bytes, size_t size);
-/* Whether that would share any. It never waits. */
+/* The same for addresses that work is given by name, any of which may be a flag's. */
+CUresult shared_map_named(const struct route *route, const void *bytes, size_t size);
+/* Whether the first would share any. It never waits. */
 bool shared_is_mentioned(struct host *host, const void *bytes, size_t size);
 /* For a kernel's arguments. *@copy, which the caller frees, replaces them if it is not NULL. */
 CUresult shared_map_arguments(const struct route *route, const void *arguments, size_t size,

@@ -39,6 +39,7 @@ static const struct handler operations[] = {
 				   sizeof(struct pointer_attribute_request) },
 	[OP_QUERY] = { serve_query, sizeof(struct query_request) },
 	[OP_MILESTONE] = { serve_milestone, sizeof(struct milestone_request) },
+	[OP_NAME_WORD] = { serve_name_word, sizeof(struct name_word_request) },
 	[OP_MARK] = { serve_mark, sizeof(uint64_t) },
 	[OP_GRAPH_COPIES] = { serve_graph_copies, sizeof(CUgraph) },
 	[OP_PEER_LISTEN] = { serve_peer_listen, sizeof(struct peer_meeting_request) },

@@ -129,6 +129,14 @@ CUresult serve_unshare(struct call *call)
 	return CUDA_SUCCESS;
 }
 
+CUresult serve_name_word(struct call *call)
+{
+	const struct name_word_request *request = call->request;
+
+	twins_name_word(&twins, request->id, request->offset);
+	return CUDA_SUCCESS;
+}
+
 void shares_disown(uint64_t start, uint64_t size)
 {
 	struct share *share;
