@@ -13,6 +13,7 @@ from harness import BUILD, TOOLKIT, output, run, run_on_cpu
 DRIVER = BUILD / "lib/vgpu/libvgpu-cpu.so"
 NVCC = TOOLKIT / "bin/nvcc"
 INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, NO_BINARY, NOT_SUPPORTED = 1, 100, 101, 209, 801
+ILLEGAL_INSTRUCTION = 715
 
 PRELUDE = """
 import json, sys
@@ -70,6 +71,36 @@ finish({
     "major": get("cuDeviceGetAttribute", 75, 0).value,
     "stored": get("cuMemcpyDtoH_v2", word, c_size_t(4)).value or 0,
 })
+"""
+
+# Like CuPy with CUB, it pays no attention to what a launch returns.
+CARELESS = """
+#include <cstdio>
+__device__ int plain = 3;
+__constant__ int constant = 4;
+__managed__ int managed = 5;
+__device__ int zeroed;
+
+__global__ void store(int *to)
+{
+    asm volatile(STATEMENT);
+    *to = 1;
+}
+
+int main()
+{
+    int *word, found[3] = { -1, -1, -1 };
+    cudaFuncAttributes attributes;
+
+    cudaMalloc(&word, sizeof(int));
+    printf("%d ", cudaFuncGetAttributes(&attributes, store));
+    cudaMemcpyFromSymbol(&found[0], plain, sizeof(int));
+    cudaMemcpyFromSymbol(&found[1], constant, sizeof(int));
+    cudaMemcpyFromSymbol(&found[2], zeroed, sizeof(int));
+    printf("%d %d %d %d ", found[0], found[1], found[2], found[0] < 0 ? -1 : managed);
+    store<<<1, 1>>>(word);
+    printf("%d", cudaMemcpy(found, word, sizeof(int), cudaMemcpyDeviceToHost));
+}
 """
 
 TENSOR_MAP = """
@@ -186,6 +217,28 @@ def test_machine_code_is_refused(machine_code):
     result, log = drive(LAUNCH, machine_code)
     assert result == NO_BINARY
     assert "no PTX" in log
+
+
+@pytest.mark.parametrize(
+    ("code", "statement", "cause"),
+    [
+        ("sm_80", "", "no PTX"),
+        (
+            "[sm_80,compute_80]",
+            "{ .reg .u32 v; vadd.u32.u32.u32 v, v, v; }",
+            "lacks the instruction vadd",
+        ),
+    ],
+)
+def test_a_kernel_that_only_a_gpu_could_run_is_a_fault(daemon, tmp_path, code, statement, cause):
+    source, program = tmp_path / "careless.cu", tmp_path / "careless"
+    source.write_text(CARELESS.replace("STATEMENT", f'"{statement}"'))
+    target = f"-gencode=arch=compute_80,code={code}"
+    output(run(NVCC, target, f"-L{TOOLKIT}/lib64", "-o", program, source))
+
+    direct = run_on_cpu(program)
+    assert output(direct) == output(daemon.run(program)) == f"0 3 4 0 5 {ILLEGAL_INSTRUCTION}"
+    assert re.fullmatch(f"vgpu: .*{cause}.*kernel _Z5storePi cannot run\n", direct.stderr)
 
 
 @pytest.mark.parametrize("capability", ["sm_90", "90", " 9.0\r\n"])

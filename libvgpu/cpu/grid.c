@@ -150,6 +150,11 @@ CUresult cpu_launch_run(struct cpu_work *work, struct cpu_context *context)
 
 	if (cpu_settings.dry_run)
 		return CUDA_SUCCESS;
+	if (launch->module->image->is_outline) {
+		vgpu_log("%s; so kernel %s cannot run", launch->module->image->no_code.text,
+			 launch->code->name);
+		return CUDA_ERROR_ILLEGAL_INSTRUCTION;
+	}
 	grid.chunk = DIV_ROUND_UP(grid.total, CHUNKS_PER_CORE * cpu_settings.cores);
 	if (launch->attributes[CU_LAUNCH_ATTRIBUTE_COOPERATIVE].cooperative) {
 		TRY(cpu_memory_allocate(&workspace, CPU_MEMORY_DEVICE, sizeof(uint64_t),

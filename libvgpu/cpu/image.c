@@ -70,6 +70,20 @@ void cpu_jit_report(const struct cpu_jit_log *log, const struct vgpu_error *erro
 	*log->size_slot = (void *)strlen(log->text);
 }
 
+bool cpu_has_machine_code(const void *bytes, size_t size)
+{
+	void *elf;
+
+	if (ptx_image_cubin(&elf, &size, bytes, size, cpu_settings.sm))
+		return false;
+	free(elf);
+	return true;
+}
+
+/*
+ * A fatbin that a GPU would load does load, and its kernels fault. The runtime reports a failed
+ * load only to the launch, whose result CuPy, for one, ignores; a fault reaches the download too.
+ */
 static CUresult decode(struct cpu_image *image, const void *bytes, size_t size,
 		       struct vgpu_error *error)
 {
@@ -83,9 +97,15 @@ static CUresult decode(struct cpu_image *image, const void *bytes, size_t size,
 	result = cpu_sources_add(&sources, bytes, size, error)
 			 ?: ptx_program_create(&image->program, &sources, error);
 	ptx_sources_free(&sources);
-	if (result)
-		image->program = NULL;
-	return result;
+	if (!result)
+		return CUDA_SUCCESS;
+	image->program = NULL;
+	image->no_code = *error;
+	image->is_outline =
+		(result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_PTX) &&
+		cpu_has_machine_code(bytes, size) &&
+		!cpu_outline_create(&image->program, bytes, size);
+	return image->is_outline ? CUDA_SUCCESS : result;
 }
 
 CUresult cpu_image_load(struct cpu_image **image, const void *bytes, size_t size,

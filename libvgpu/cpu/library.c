@@ -71,8 +71,12 @@ static CUresult create_managed(struct cpu_library *library)
 			TRY(cpu_variable_allocate(&library->managed[i], &program->variables[i],
 						  NULL));
 	}
-	if (library->image->is_outline)
+	if (library->image->is_outline) {
+		for (size_t i = 0; i < program->variable_count; i++)
+			if (library->managed[i])
+				cpu_outline_initialize(program, i, library->managed[i]->host);
 		return CUDA_SUCCESS;
+	}
 	instance = cpu_instance_create(library->image, library->managed);
 	if (!instance)
 		return CUDA_ERROR_OUT_OF_MEMORY;

@@ -83,10 +83,14 @@ CUresult cpu_module_create(struct cpu_module **result, struct cpu_context *conte
 		module->instance = cpu_instance_create(image, module->variables);
 		if (!module->instance)
 			return CUDA_ERROR_OUT_OF_MEMORY;
-		for (size_t i = 0; i < program->variable_count; i++)
-			if (module->variables[i]->object.context)
-				ptx_instance_initialize(module->instance, i,
-							module->variables[i]->host);
+	}
+	for (size_t i = 0; i < program->variable_count; i++) {
+		if (!module->variables[i]->object.context)
+			continue;
+		if (image->is_outline)
+			cpu_outline_initialize(program, i, module->variables[i]->host);
+		else
+			ptx_instance_initialize(module->instance, i, module->variables[i]->host);
 	}
 	if (library)
 		cpu_list_add(&library->modules, module);

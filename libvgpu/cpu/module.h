@@ -9,7 +9,8 @@
 struct cpu_image {
 	struct cpu_object object;
 	struct ptx_program *program;
-	bool is_outline; /* a cubin's names and sizes, with no code: for a dry run */
+	bool is_outline;	   /* a cubin's names, sizes and data, with no code */
+	struct vgpu_error no_code; /* why, outside a dry run */
 };
 
 /* Where a load or link reports its failure: from the caller's JIT options. */
@@ -32,11 +33,15 @@ CUresult cpu_read_file(char **bytes, size_t *size, const char *path);
 /* Like ptx_sources_add(), but also takes the linker's output. */
 CUresult cpu_sources_add(struct ptx_sources *sources, const void *bytes, size_t size,
 			 struct vgpu_error *error);
+/* Whether @bytes is a fatbin with machine code for a GPU of the device's compute capability. */
+bool cpu_has_machine_code(const void *bytes, size_t size);
 /* The index of a kernel or variable, or -1. */
 long cpu_image_kernel(const struct cpu_image *image, const char *name);
 long cpu_image_variable(const struct cpu_image *image, const char *name);
 
 CUresult cpu_outline_create(struct ptx_program **program, const void *bytes, size_t size);
+/* Writes the initial bytes of variable @index to zeroed @storage. Addresses stay 0. */
+void cpu_outline_initialize(const struct ptx_program *program, size_t index, void *storage);
 void cpu_outline_destroy(struct ptx_program *program);
 
 /* The attributes that an application can set. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* For a dry run: the kernels, parameters and variables that a cubin lists, without its code. */
+/* The kernels, parameters and variables that a cubin lists, without its code. */
 #include "base/cubin.h"
 #include "cpu/module.h"
 
@@ -12,6 +12,7 @@ struct outline {
 	struct ptx_program program;
 	struct ptx_kernel *kernels;
 	struct ptx_variable *variables;
+	void **initial; /* of each variable, or NULL for zeros */
 };
 
 static void add_param(struct ptx_kernel *kernel, struct cubin_parameter record)
@@ -61,6 +62,18 @@ static void read_kernel_sections(const struct cubin *cubin, struct ptx_kernel **
 	}
 }
 
+static void *read_initial(const struct cubin *cubin, const Elf64_Sym *symbol)
+{
+	Elf64_Shdr section = cubin_section(cubin, symbol->st_shndx);
+	void *bytes;
+
+	if (section.sh_type == SHT_NOBITS || symbol->st_size > cubin->size)
+		return NULL;
+	bytes = cpu_alloc(1, symbol->st_size);
+	cubin_read(cubin, bytes, section.sh_offset + symbol->st_value, symbol->st_size);
+	return bytes;
+}
+
 static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct outline *outline)
 {
 	struct ptx_kernel **by_code = cpu_alloc(cubin->section_count, sizeof(void *));
@@ -70,6 +83,7 @@ static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct out
 
 	program->kernels = outline->kernels = cpu_alloc(count, sizeof(*outline->kernels));
 	program->variables = outline->variables = cpu_alloc(count, sizeof(*outline->variables));
+	outline->initial = cpu_alloc(count, sizeof(*outline->initial));
 	for (size_t i = 0; i < count; i++) {
 		const char *name;
 
@@ -83,6 +97,7 @@ static void read_symbols(const struct cubin *cubin, Elf64_Shdr table, struct out
 			by_code[symbol.st_shndx]->name = cpu_duplicate(name, strlen(name) + 1);
 			by_code[symbol.st_shndx]->target = cpu_settings.sm;
 		} else if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size) {
+			outline->initial[program->variable_count] = read_initial(cubin, &symbol);
 			outline->variables[program->variable_count++] = (struct ptx_variable){
 				.name = cpu_duplicate(name, strlen(name) + 1),
 				.kind = symbol.st_other & SYMBOL_IS_MANAGED ? PTX_VARIABLE_MANAGED
@@ -125,6 +140,14 @@ CUresult cpu_outline_create(struct ptx_program **program, const void *bytes, siz
 	return result;
 }
 
+void cpu_outline_initialize(const struct ptx_program *program, size_t index, void *storage)
+{
+	const struct outline *outline = container_of(program, struct outline, program);
+
+	if (outline->initial[index])
+		memcpy(storage, outline->initial[index], program->variables[index].size);
+}
+
 void cpu_outline_destroy(struct ptx_program *program)
 {
 	struct outline *outline = container_of(program, struct outline, program);
@@ -133,8 +156,11 @@ void cpu_outline_destroy(struct ptx_program *program)
 		free((void *)outline->kernels[i].name);
 		free((void *)outline->kernels[i].params);
 	}
-	for (size_t i = 0; i < program->variable_count; i++)
+	for (size_t i = 0; i < program->variable_count; i++) {
 		free((void *)outline->variables[i].name);
+		free(outline->initial[i]);
+	}
+	free(outline->initial);
 	free(outline->kernels);
 	free(outline->variables);
 	free(outline);

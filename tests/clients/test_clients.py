@@ -68,6 +68,13 @@ def test_cupy_computes(start, daemon, runtime):
 
 
 @on_each_runtime
+def test_cupy_is_told_that_cub_cannot_run(start, daemon, runtime):
+    result = start(daemon, runtime, "cupy", "reductions", CUPY_COMPILE_WITH_PTX="1")
+    assert re.search("^cupy.*Error: .*illegal instruction", result.stderr, re.MULTILINE)
+    assert "AssertionError" not in result.stderr
+
+
+@on_each_runtime
 @pytest.mark.parametrize("library", ["cublas", "cublas_lt", "cufft", "cudnn"])
 def test_library_call_sequence(start, dry_run, runtime, library):
     assert_passed(start(dry_run, runtime, "libraries", library), [library])
