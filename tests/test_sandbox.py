@@ -83,6 +83,16 @@ def test_each_key_has_its_own_cache_and_keeps_it(folder):
         assert len(list(folder.glob("cache/key-*/code"))) == caches
 
 
+@pytest.mark.parametrize(("chosen", "made"), [("", ".nv"), ("new/cache", "new/cache")])
+def test_the_cache_is_made_where_no_driver_has_run(folder, chosen, made):
+    env = {"HOME": str(folder), "CUDA_CACHE_PATH": chosen and str(folder / chosen)}
+    with Daemon(folder / "key", DRIVER, env) as daemon, Client(daemon.gpu(), daemon.key) as client:
+        client.ask("from allocators import *; use(0)")
+        write = (FILES + PROCESSES + OPERATOR + NEEDED).index("write cache")
+        client.ask(f"call('cuCtxSetLimit', 0, {write << 32})")
+    assert len(list(folder.glob(f"{made}/key-*/code"))) == 1
+
+
 def test_the_same_attempts_succeed_without_the_sandbox(folder):
     assert refused(folder, "--sandbox", "no")[0] == set(OPERATOR)
 

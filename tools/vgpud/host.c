@@ -38,6 +38,7 @@ void host_choose_driver(struct host *host, const struct driver_choice *choice)
 	if (!choice->cpu_devices) {
 		snprintf(host->driver, sizeof(host->driver), "%s",
 			 choice->path[0] ? choice->path : NVIDIA_DRIVER);
+		sandbox_make_caches();
 		return;
 	}
 	snprintf(digits, sizeof(digits), "%u", choice->cpu_devices);

@@ -26,6 +26,8 @@ unsigned int sandbox_enter(unsigned int layers, const char *driver);
  * Returns 0 or -1.
  */
 int sandbox_choose_cache(const struct vgpu_key *key);
+/* Makes the folder of those caches, which the driver would, but cannot from the sandbox. */
+void sandbox_make_caches(void);
 
 /* Whether @pid is in a sandbox, perhaps an earlier daemon's, or has ended and may have been. */
 bool sandbox_may_hold(pid_t pid);

@@ -50,19 +50,39 @@ static const struct place {
 	{ "/tmp/nvidia-mps", READ | WRITE, "CUDA_MPS_PIPE_DIRECTORY" },
 };
 
-/* Where there is no folder to make it in, the driver does without a cache. */
+/* The folder of every key's cache, with a slash at its end. */
+static size_t name_caches(char path[PATH_MAX])
+{
+	const char *chosen = vgpu_variable("CUDA_CACHE_PATH");
+
+	snprintf(path, PATH_MAX, "%s%s/", chosen ?: getenv("HOME") ?: "", chosen ? "" : "/.nv");
+	return strlen(path);
+}
+
+void sandbox_make_caches(void)
+{
+	char path[PATH_MAX];
+
+	name_caches(path);
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		mkdir(path, 0700);
+		*slash = '/';
+	}
+}
+
+/* Where the folder cannot be made, the driver does without a cache. */
 int sandbox_choose_cache(const struct vgpu_key *key)
 {
 	static const uint8_t label[] = "vgpu driver cache";
-	const char *shared = vgpu_variable("CUDA_CACHE_PATH");
 	char name[2 * CACHE_NAME_BYTES + 1], path[PATH_MAX];
+	size_t length = name_caches(path);
 	uint8_t digest[EVP_MAX_MD_SIZE];
 
 	if (!HMAC(EVP_sha256(), key->bytes, sizeof(key->bytes), label, sizeof(label), digest, NULL))
 		return -1;
 	vgpu_hex_format(digest, CACHE_NAME_BYTES, name);
-	snprintf(path, sizeof(path), "%s%s/key-%s", shared ?: getenv("HOME") ?: "",
-		 shared ? "" : "/.nv", name);
+	snprintf(path + length, sizeof(path) - length, "key-%s", name);
 	mkdir(path, 0700);
 	return setenv("CUDA_CACHE_PATH", path, true);
 }
