@@ -13,7 +13,7 @@ from harness import BUILD, TOOLKIT, output, run, run_on_cpu
 DRIVER = BUILD / "lib/vgpu/libvgpu-cpu.so"
 NVCC = TOOLKIT / "bin/nvcc"
 INVALID_VALUE, NO_DEVICE, INVALID_DEVICE, NO_BINARY, NOT_SUPPORTED = 1, 100, 101, 209, 801
-ILLEGAL_INSTRUCTION = 715
+UNSUPPORTED_PTX_VERSION, ILLEGAL_INSTRUCTION = 222, 715
 
 PRELUDE = """
 import json, sys
@@ -239,6 +239,26 @@ def test_a_kernel_that_only_a_gpu_could_run_is_a_fault(daemon, tmp_path, code, s
     direct = run_on_cpu(program)
     assert output(direct) == output(daemon.run(program)) == f"0 3 4 0 5 {ILLEGAL_INSTRUCTION}"
     assert re.fullmatch(f"vgpu: .*{cause}.*kernel _Z5storePi cannot run\n", direct.stderr)
+
+
+@pytest.mark.parametrize("machine_code_for", [None, 75, 80])
+def test_the_next_ptx_runs_only_in_place_of_machine_code(tmp_path, machine_code_for):
+    source, ptx, cubin, image = (tmp_path / f"k.{end}" for end in ("cu", "ptx", "cubin", "fatbin"))
+    source.write_text(KERNEL)
+    output(run(NVCC, "--ptx", "-o", ptx, source))
+    parts = [f"--image3=kind=ptx,sm=75,file={ptx}"]
+    if machine_code_for:
+        output(run(NVCC, "--cubin", f"-arch=sm_{machine_code_for}", "-o", cubin, ptx))
+        parts.append(f"--image3=kind=elf,sm={machine_code_for},file={cubin}")
+    ptx.write_text(re.sub(r"(?<=\.version \d\.)\d", lambda m: str(int(m[0]) + 1), ptx.read_text()))
+    output(run(TOOLKIT / "bin/fatbinary", f"--create={image}", *parts))
+
+    result, log = drive(LAUNCH, image)
+    if machine_code_for == 80:
+        assert result["stored"] == 1
+    else:
+        assert result == UNSUPPORTED_PTX_VERSION
+        assert "newer than the CPU device's" in log
 
 
 @pytest.mark.parametrize("capability", ["sm_90", "90", " 9.0\r\n"])

@@ -15,7 +15,7 @@ $(B)/gen/cpu/exports.c: libvgpu/cpu/generate.py $(B)/gen/cpu/exports.i $(CPU_SOU
 	$(PYTHON) $^ >$@
 
 CPU_OBJECTS := $(call objects,$(CPU_SOURCES) $(PRIVATE_SOURCES) $(B)/gen/cpu/exports.c) \
-	$(PTX_OBJECTS) $(LIBBASE)
+	$(call objects,libvgpu/api/description.c) $(PTX_OBJECTS) $(LIBBASE)
 # Its threads never end, so it must never be unloaded.
 LINK_CPU = $(CC) -shared -pthread -Wl,-Bsymbolic,-z,defs,-z,nodelete $(LDFLAGS) -o $@ \
 	$(CPU_OBJECTS) $(PTX_LIBS)

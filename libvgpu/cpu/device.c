@@ -316,6 +316,8 @@ CALL(cuDeviceGetP2PAttribute, NEEDS_INIT, int *value, CUdevice_P2PAttribute attr
 {
 	int distinct;
 
+	if (!value)
+		return CUDA_ERROR_INVALID_VALUE;
 	TRY(call_cuDeviceCanAccessPeer(&distinct, source, destination));
 	if (!distinct)
 		return CUDA_ERROR_INVALID_DEVICE;

@@ -7,15 +7,11 @@
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
+#include <cudaProfiler.h>
+#include <cudaProfilerTypedefs.h>
 #include <cudaTypedefs.h>
 
 #include "api/extras.h"
-
-/* Their own header comes in a separate package. */
-CUresult cuProfilerStart(void);
-CUresult cuProfilerStop(void);
-typedef CUresult (*PFN_cuProfilerStart_v4000)(void);
-typedef CUresult (*PFN_cuProfilerStop_v4000)(void);
 #pragma GCC visibility pop
 
 #endif

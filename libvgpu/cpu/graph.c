@@ -345,7 +345,7 @@ static CUresult list_nodes(CUgraph handle, bool roots_only, CUgraphNode *nodes, 
 	size_t found = 0;
 
 	TRY(cpu_graph_get(&graph, handle));
-	if (!count)
+	if (!count || (nodes && !*count))
 		return CUDA_ERROR_INVALID_VALUE;
 	for_each_item(node, &graph->nodes) {
 		if ((roots_only && node->in.count) || (nodes && found == *count))
@@ -375,7 +375,7 @@ static CUresult list_edges(const struct cpu_list *edges, CUgraphNode *from, CUgr
 {
 	if (!from && !to)
 		return data ? CUDA_ERROR_INVALID_VALUE : ANSWER(count, edges->count);
-	if (!count)
+	if (!count || !*count)
 		return CUDA_ERROR_INVALID_VALUE;
 	for (size_t i = 0; i < *count; i++) {
 		const struct cpu_edge *edge = i < edges->count ? edges->items[i] : NULL;

@@ -9,6 +9,10 @@
 
 #define SHT_LINKED_PTX (SHT_LOUSER + 0x767075)
 
+/* The newest PTX that a driver of our version compiles: 9.0 for CUDA 13.0. */
+#define PTX_MAJOR (CUDA_VERSION / 1000 - 4)
+#define PTX_MINOR (CUDA_VERSION % 1000 / 10)
+
 struct linked {
 	Elf64_Ehdr header;
 	Elf64_Shdr sections[2];
@@ -59,6 +63,51 @@ static size_t linked_length(const void *bytes, size_t size)
 	return head.sections[1].sh_size;
 }
 
+/* Only comments and space come before the directive. The parser refuses a text without one. */
+static CUresult check_version(const char *text, struct vgpu_error *error)
+{
+	unsigned long major, minor;
+	char *end;
+
+	for (;;) {
+		text += strspn(text, " \t\r\n");
+		if (!strncmp(text, "//", 2))
+			text = strchrnul(text, '\n');
+		else if (!strncmp(text, "/*", 2) && (end = strstr(text + 2, "*/")))
+			text = end + 2;
+		else
+			break;
+	}
+	if (strncmp(text, ".version", strlen(".version")))
+		return CUDA_SUCCESS;
+	major = strtoul(text + strlen(".version"), &end, 10);
+	minor = *end == '.' ? strtoul(end + 1, NULL, 10) : 0;
+	if (major < PTX_MAJOR || (major == PTX_MAJOR && minor <= PTX_MINOR))
+		return CUDA_SUCCESS;
+	vgpu_fail(
+		error,
+		"PTX %lu.%lu is newer than the CPU device's %d.%d; build it with -arch=sm_%u, or with an older toolkit",
+		major, minor, PTX_MAJOR, PTX_MINOR, cpu_settings.sm);
+	return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+}
+
+/* Where a GPU would run machine code, the PTX stands in for that, and may be of any version. */
+static CUresult add_image(struct ptx_sources *sources, const void *bytes, size_t size,
+			  struct vgpu_error *error)
+{
+	size_t before = sources->count;
+	CUresult result = CUDA_SUCCESS;
+
+	TRY(ptx_sources_add(sources, bytes, size, cpu_settings.sm, error));
+	for (size_t i = before; i < sources->count && !result; i++)
+		result = check_version(sources->texts[i], error);
+	if (!result || cpu_has_machine_code(bytes, size))
+		return CUDA_SUCCESS;
+	while (sources->count > before)
+		free(sources->texts[--sources->count]);
+	return result;
+}
+
 CUresult cpu_sources_add(struct ptx_sources *sources, const void *bytes, size_t size,
 			 struct vgpu_error *error)
 {
@@ -66,7 +115,7 @@ CUresult cpu_sources_add(struct ptx_sources *sources, const void *bytes, size_t 
 	const char *texts = (const char *)bytes + sizeof(struct linked);
 
 	if (!length)
-		return ptx_sources_add(sources, bytes, size, cpu_settings.sm, error);
+		return add_image(sources, bytes, size, error);
 	for (size_t at = 0; at < length; at += strnlen(texts + at, length - at) + 1)
 		TRY(ptx_sources_add(sources, texts + at, length - at, cpu_settings.sm, error));
 	return CUDA_SUCCESS;

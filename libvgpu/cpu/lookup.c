@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The calls that work before cuInit. */
 #include "cpu/lookup.h"
+#include "api/description.h"
 #include "private/private.h"
 
 CALL(cuDriverGetVersion, NEEDS_NOTHING, int *version)
@@ -76,6 +77,6 @@ CALL(cuGetErrorName, NEEDS_NOTHING, CUresult code, const char **name)
 
 CALL(cuGetErrorString, NEEDS_NOTHING, CUresult code, const char **text)
 {
-	TRY(ANSWER(text, cpu_error_find(code)->text));
+	TRY(ANSWER(text, error_description(code) ?: cpu_error_find(code)->text));
 	return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

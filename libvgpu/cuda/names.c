@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "api/description.h"
 #include "api/operation.h"
 #include "base/log.h"
 #include "names.h"
@@ -61,7 +62,7 @@ CUresult cuGetErrorString(CUresult error, const char **meaning)
 	const struct error_text *text = find_error(error);
 
 	if (meaning)
-		*meaning = text ? text->meaning : NULL;
+		*meaning = text ? error_description(error) ?: text->meaning : NULL;
 	return meaning && text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

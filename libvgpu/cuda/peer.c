@@ -20,8 +20,11 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CU
 				 CUdevice peer_ordinal)
 {
 	struct device *device, *peer;
-	CUresult result = device_find(ordinal, &device) ?:
+	CUresult result = library_ready() ?:
+			  require(value) ?:
+			  device_find(ordinal, &device) ?:
 			  device_find(peer_ordinal, &peer) ?:
+			  (device == peer ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS) ?:
 			  require(attribute && attribute <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED) ?:
 			  give(value, 0);
 

@@ -130,6 +130,7 @@ struct ptx_symbol {
 	u32 index;
 	u32 count; /* of registers, for %name<count> */
 	u32 align;
+	u32 element_bytes; /* of a variable */
 	u64 size;
 	struct ptx_function *function;
 	PTX_LIST(u8) initial;

@@ -100,6 +100,18 @@ u64 ptx_literal(struct ptx_statement *statement, const struct ptx_operand *opera
 	return operand->token.value;
 }
 
+/* The rest of name[index], as an offset in bytes. */
+static u64 parse_index(struct ptx_parser *parser, const struct ptx_token *name)
+{
+	const struct ptx_symbol *array = ptx_find(parser, parser->scope, name);
+	u64 index = ptx_expect_count(parser, UINT32_MAX);
+
+	if (!array || !array->element_bytes)
+		ptx_reject(parser, "%.*s is not an array", name->length, name->text);
+	ptx_expect(parser, "]");
+	return index * array->element_bytes;
+}
+
 static struct ptx_operand parse_scalar(struct ptx_parser *parser)
 {
 	struct ptx_operand operand = { .negated = ptx_accept(parser, "!") };
@@ -118,7 +130,8 @@ static struct ptx_operand parse_scalar(struct ptx_parser *parser)
 			   parser->token.length, parser->token.text);
 	if (parser->token.kind == PTX_TOKEN_DOTTED)
 		operand.component = *ptx_next(parser).text;
-	operand.offset = ptx_accept_offset(parser);
+	operand.offset = ptx_accept(parser, "[") ? parse_index(parser, &operand.token)
+						 : ptx_accept_offset(parser);
 	return operand;
 }
 

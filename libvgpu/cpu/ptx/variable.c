@@ -88,6 +88,7 @@ static struct ptx_symbol *place(struct ptx_parser *parser, const struct declarat
 	symbol->defined = true;
 	symbol->index = ALIGN_UP(*used, decl->align);
 	symbol->size = decl->size;
+	symbol->element_bytes = decl->element_bytes;
 	if (symbol->index + symbol->size > limit)
 		ptx_reject(parser, "%s does not fit in the %zu bytes of its state space",
 			   symbol->name, limit);
@@ -229,6 +230,7 @@ static void declare_global(struct ptx_parser *parser, const struct declaration *
 	struct ptx_symbol discarded = { 0 };
 	struct ptx_code *code = parser->code;
 
+	symbol->element_bytes = decl->element_bytes;
 	if (linkage == PTX_EXTERN)
 		return;
 	if (!symbol->defined) {
@@ -256,6 +258,7 @@ static void declare_floating(struct ptx_parser *parser, const struct declaration
 	if (!symbol->floating)
 		symbol->index = parser->floating_count++;
 	symbol->floating = true;
+	symbol->element_bytes = decl->element_bytes;
 	symbol->align = MAX(symbol->align, decl->align);
 	if (linkage != PTX_EXTERN && ptx_define(parser, symbol, linkage))
 		symbol->size = decl->size;

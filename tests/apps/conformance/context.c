@@ -48,6 +48,16 @@ CASE(context, has_the_whole_device_without_an_affinity, VGPU_ONLY)
 		  device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 }
 
+CASE(context, the_old_profiler_call_is_there_to_decline, 0)
+{
+	CUresult (*initialize)(const char *settings, const char *output, int mode);
+
+	open_device(0);
+	OK(cuGetProcAddress("cuProfilerInitialize", (void **)&initialize, CUDA_VERSION, 0, NULL));
+	EXPECT(initialize);
+	EXPECT_RESULT(initialize("", "", 0), CUDA_ERROR_NOT_SUPPORTED);
+}
+
 CASE(context, hints_and_profiling_need_one_and_leave_it_usable, 0)
 {
 	open_device(0);

@@ -320,3 +320,21 @@ CASE(graph, runs_on_the_device_of_its_nodes, TWO_DEVICES)
 		EXPECT_EQ(read_word(word, NULL), mixed(*pinned, 2));
 	}
 }
+
+CASE(graph, a_list_with_no_room_is_refused, 0)
+{
+	CUgraphNode from = NULL, to = NULL, first, second;
+	size_t count = 0;
+	CUgraph graph;
+
+	open_device(0);
+	graph = new_graph();
+	OK(cuGraphAddEmptyNode(&first, graph, NULL, 0));
+	OK(cuGraphAddEmptyNode(&second, graph, &first, 1));
+	INVALID(cuGraphGetNodes(graph, &from, &count));
+	INVALID(cuGraphGetRootNodes(graph, &from, &count));
+	INVALID(cuGraphGetEdges(graph, &from, &to, NULL, &count));
+	INVALID(cuGraphNodeGetDependencies(second, &from, NULL, &count));
+	INVALID(cuGraphNodeGetDependentNodes(first, &to, NULL, &count));
+	EXPECT(!count && !from && !to);
+}

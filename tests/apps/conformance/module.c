@@ -240,6 +240,59 @@ CASE(module, bad_ptx_fills_the_callers_log, 0)
 	expect_usable();
 }
 
+/* They replace the options' values, and go through no pointer that was there. */
+CASE(module, a_library_load_writes_its_outputs, 0)
+{
+	CUjit_option options[] = { CU_JIT_WALL_TIME, CU_JIT_INFO_LOG_BUFFER,
+				   CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES };
+	float milliseconds = -1;
+	char log[4096];
+	void *values[] = { NULL, memset(log, '#', sizeof(log)), as_pointer(sizeof(log)) };
+	CUlibrary library;
+
+	memcpy(&values[0], &milliseconds, sizeof(milliseconds));
+	open_device(0);
+	OK(cuLibraryLoadData(&library, image_ptx, options, values, ARRAY_SIZE(options), NULL, NULL,
+			     0));
+	use_library(library);
+	memcpy(&milliseconds, &values[0], sizeof(milliseconds));
+	EXPECT(milliseconds >= 0);
+	EXPECT(values[1] == log && (uintptr_t)values[2] < sizeof(log));
+}
+
+CASE(module, ptx_newer_than_the_driver_is_refused, 0)
+{
+	static const char ptx[] = "// .version 8.0\n/* a remark */ .version 99.0\n.target sm_75\n"
+				  ".address_size 64\n.visible .entry idle()\n{\n\tret;\n}\n";
+	CUmodule module;
+
+	open_device(0);
+	EXPECT_RESULT(cuModuleLoadData(&module, ptx), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+	expect_usable();
+}
+
+CASE(module, ptx_takes_the_address_of_an_element, 0)
+{
+	static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+				  ".global .u32 table[4] = { 2, 3, 5, 7 };\n"
+				  ".visible .entry add(.param .u64 to)\n{\n"
+				  "\t.reg .u64 %a;\n\t.reg .u32 %x, %y;\n"
+				  "\tmov.u64 %a, table[0];\n\tld.global.u32 %x, [%a];\n"
+				  "\tmov.u64 %a, table[3];\n\tld.global.u32 %y, [%a];\n"
+				  "\tadd.u32 %x, %x, %y;\n"
+				  "\tld.param.u64 %a, [to];\n\tst.u32 [%a], %x;\n\tret;\n}\n";
+	CUfunction function;
+	CUdeviceptr word;
+	CUmodule module;
+
+	open_device(0);
+	word = new_word(0);
+	OK(cuModuleLoadData(&module, ptx));
+	OK(cuModuleGetFunction(&function, module, "add"));
+	OK(launch_one(function, NULL, (void *[]){ &word }));
+	EXPECT_EQ(read_word(word, NULL), 2 + 7);
+}
+
 /* The object has a runtime of its own, which comes and goes with it. */
 CASE(module, from_a_dlopened_object, 0)
 {

@@ -44,7 +44,11 @@ CASE(output, strings_are_the_callers_to_read, 0)
 	OK(cuGetErrorName(CUDA_ERROR_NOT_READY, &text));
 	EXPECT(!strcmp(text, "CUDA_ERROR_NOT_READY"));
 	OK(cuGetErrorString(CUDA_ERROR_NOT_READY, &text));
-	EXPECT(strlen(text) > 0);
+	EXPECT(!strcmp(text, "device not ready"));
+	OK(cuGetErrorString(CUDA_ERROR_INVALID_VALUE, &text));
+	EXPECT(!strcmp(text, "invalid argument"));
+	OK(cuGetErrorString(CUDA_ERROR_OUT_OF_MEMORY, &text));
+	EXPECT(!strcmp(text, "out of memory"));
 
 	memset(cut, '#', sizeof(cut));
 	OK(cuDeviceGetName(name, sizeof(name), 0));

@@ -104,3 +104,15 @@ CASE(peer, boxes_go_there_and_back, TWO_DEVICES)
 			memcpy(&sent[z][y + 1][8], sent[z][y], 8);
 	EXPECT_BYTES(got, sent, sizeof(sent));
 }
+
+CASE(peer, the_pointer_is_checked_then_the_devices_then_the_attribute, 0)
+{
+	const CUdevice_P2PAttribute known = CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED;
+	int value;
+
+	open_device(0);
+	EXPECT_RESULT(cuDeviceGetP2PAttribute(NULL, known, 0, 0), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuDeviceGetP2PAttribute(NULL, known, 0, 9999), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuDeviceGetP2PAttribute(&value, known, 0, 0), CUDA_ERROR_INVALID_DEVICE);
+	EXPECT_RESULT(cuDeviceGetP2PAttribute(&value, 99, 0, 0), CUDA_ERROR_INVALID_DEVICE);
+}
