@@ -3,6 +3,7 @@
 #include "twin/mask.h"
 
 #define SMALL 256
+#define LARGEST_COUNT (1U << 24)
 #define MOST_THAT_ARE_ALONE 2
 
 uint64_t line_differences(const uint64_t *a, const uint64_t *b)
@@ -35,19 +36,19 @@ static unsigned int step_of_half(uint32_t now, uint32_t was)
 	if (now == was)
 		return STEP_ANY;
 	if (now - was == 1)
-		return STEP_ONE;
+		return now <= LARGEST_COUNT ? STEP_COUNT : STEP_ONE;
 	return now + 1 <= SMALL || now - was + SMALL < 2 * SMALL ? STEP_SMALL : STEP_ANY;
 }
 
 static unsigned int step_of(uint64_t now, uint64_t was)
 {
-	uint64_t difference = now ^ was;
+	unsigned int step = MAX(step_of_half(now, was), step_of_half(now >> 32, was >> 32));
+	int shift = ALIGN_DOWN(__builtin_ctzll(now ^ was), 8);
 
-	/* A bool, wherever it lies. */
-	if (difference & now && !(difference & (difference - 1)) &&
-	    __builtin_ctzll(difference) % 8 == 0)
-		return STEP_ONE;
-	return MAX(step_of_half(now, was), step_of_half(now >> 32, was >> 32));
+	/* A bool, or a count of one byte, wherever it lies. */
+	if (now - was == 1ULL << shift)
+		return MAX(step, (uint8_t)(was >> shift) ? STEP_ONE : STEP_COUNT);
+	return step;
 }
 
 void line_rank(const uint64_t *now, const uint64_t *was, struct line_marks marks,

@@ -30,18 +30,18 @@ struct line_marks {
 /*
  * The other end may be polling a word, and must have the data that the word announces before the
  * word itself. Nothing says which words those are, or in what order they were written. So changes
- * leave by rank, the likeliest flags last: a step of one is likelier than a small value, and that
- * than any other. A word that has been named, or else one with few of its like in its line, is
- * likelier than one in a crowd. A word that a stream waits on is certain.
+ * leave by rank, the likeliest flags last: a count is likelier than another step of one, that than
+ * a small value, and that than any other. A word that has been named, or else one with few of its
+ * like in its line, is likelier than one in a crowd. A word that a stream waits on is certain.
  */
 enum {
 	STEP_ANY,
 	STEP_SMALL,
 	STEP_ONE,
+	STEP_COUNT,
 	STEP_KINDS,
 
-	/* The lowest of each tier. That in the middle has two ranks for each step: lone, and named.
-	 */
+	/* The lowest of each tier. The middle one has two ranks a step: lone, and named. */
 	RANK_CROWDED = 0,
 	RANK_ALONE = STEP_KINDS,
 	RANK_FLAG = 3 * STEP_KINDS,

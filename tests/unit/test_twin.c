@@ -239,6 +239,25 @@ static void a_named_flag_leaves_after_data_that_is_just_like_it(void **state)
 	}
 }
 
+static void a_count_leaves_after_data_that_grew_by_one(void **state)
+{
+	for (size_t flag = 0; flag < 4 * KIB; flag += KIB) {
+		share_with_skew(4 * KIB, 0);
+		memset(ends[0].twin.memory, 0x5a, 4 * KIB);
+		memset(ends[0].twin.memory + flag, 0, sizeof(uint32_t));
+		for (int turn = 0; turn < 3; turn++) {
+			send_changes(&ends[0]);
+			for (size_t at = 0; at < 4 * KIB; at += KIB) {
+				twins_name_word(&ends[0].twins, ID, at);
+				ends[0].twin.memory[at]++;
+			}
+			send_changes(&ends[0]);
+			assert_int_equal(ends[0].last_offset, flag);
+		}
+		stop_sharing();
+	}
+}
+
 static uint32_t items, items_left;
 
 /* Between any two blocks, a writer adds an item behind the pass and counts it ahead. */
@@ -382,6 +401,7 @@ int main(void)
 		cmocka_unit_test(changes_of_one_byte_at_both_ends_clash),
 		cmocka_unit_test(a_flag_leaves_after_its_data),
 		cmocka_unit_test(a_named_flag_leaves_after_data_that_is_just_like_it),
+		cmocka_unit_test(a_count_leaves_after_data_that_grew_by_one),
 		cmocka_unit_test(a_count_never_leaves_without_its_items),
 		cmocka_unit_test(a_flag_never_leaves_before_the_last_write),
 		cmocka_unit_test(one_writer_never_clashes),
