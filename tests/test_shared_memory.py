@@ -50,18 +50,33 @@ def both_ends(daemon, client):
     return client.process.pid, listed(daemon, client)["worker_pid"]
 
 
-@pytest.mark.skipif(LINUX < (6, 7), reason="Linux tells which pages are written from 6.7 on")
-@pytest.mark.skipif(bool(SANITIZER_RUNTIME), reason="a sanitizer's own memory is counted")
-@pytest.mark.parametrize("memory", [f"make('cuMemHostAlloc', {SIZE}, 0)", "managed(256)"])
-def test_a_launch_touches_only_the_pages_that_changed(daemon, client, memory):
+def assert_turns_touch_little(daemon, client):
     turn = f"word.value += 1; bump(memory + {SIZE // 2}); answer = word.value"
-    client.ask(f"memory = {memory}; ctypes.memset(memory, 1, {SIZE})")
+    client.ask(f"ctypes.memset(memory, 1, {SIZE})")
     client.ask(f"word = c_int.from_address(memory + {SIZE // 2}); word.value = 0")
     assert [client.ask(turn) for _ in range(4)] == [2, 4, 6, 8]
     time.sleep(0.1)  # pages are compared for a moment after they were last written
     client.ask(turn)
     touched = mib_touched(both_ends(daemon, client), lambda: client.ask(turn))
     assert max(touched) < 32, touched
+
+
+@pytest.mark.skipif(LINUX < (6, 7), reason="Linux tells which pages are written from 6.7 on")
+@pytest.mark.skipif(bool(SANITIZER_RUNTIME), reason="a sanitizer's own memory is counted")
+@pytest.mark.parametrize("memory", [f"make('cuMemHostAlloc', {SIZE}, 0)", "managed(256)"])
+def test_a_launch_touches_only_the_pages_that_changed(daemon, client, memory):
+    client.ask(f"memory = {memory}")
+    assert_turns_touch_little(daemon, client)
+
+
+@pytest.mark.skipif(LINUX < (6, 7), reason="Linux tells which pages are written from 6.7 on")
+@pytest.mark.skipif(bool(SANITIZER_RUNTIME), reason="a sanitizer's own memory is counted")
+@pytest.mark.parametrize("other", ["managed(1)", "call('cuMemFree_v2', managed(1))"])
+def test_other_memory_does_not_make_joint_memory_costly(start_daemon, other):
+    daemon = start_daemon()
+    with Client(daemon.gpu(), daemon.key, link="shm") as client:
+        client.ask(f"{START}; exec({BUMP!r}); memory = make('cuMemHostAlloc', {SIZE}, 0); {other}")
+        assert_turns_touch_little(daemon, client)
 
 
 @pytest.mark.skipif(bool(SANITIZER_RUNTIME), reason="a sanitizer's own memory is counted")

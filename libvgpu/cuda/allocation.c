@@ -110,6 +110,19 @@ bool allocation_take(uint64_t start, enum memory_kind kind, struct allocation *t
 	return matches;
 }
 
+bool allocations_have(bool (*test)(const struct allocation *allocation, void *argument),
+		      void *argument)
+{
+	const struct node *node;
+
+	pthread_rwlock_rdlock(&lock);
+	LIST_FOREACH(node, &nodes, others)
+		if (test(&node->allocation, argument))
+			break;
+	pthread_rwlock_unlock(&lock);
+	return node;
+}
+
 void allocations_sweep(bool (*ends)(const struct allocation *allocation, const void *argument),
 		       const void *argument)
 {

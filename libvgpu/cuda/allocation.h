@@ -43,6 +43,9 @@ bool allocation_find(uint64_t start, uint64_t size, struct allocation *found);
 /* Removes the one of this kind that starts at @start. */
 bool allocation_take(uint64_t start, enum memory_kind kind, struct allocation *taken);
 
+/* @test runs with the map locked. */
+bool allocations_have(bool (*test)(const struct allocation *allocation, void *argument),
+		      void *argument);
 /* Removes those for which @ends returns true. It runs with the map locked. */
 void allocations_sweep(bool (*ends)(const struct allocation *allocation, const void *argument),
 		       const void *argument);

@@ -44,6 +44,15 @@ static bool any_must_part(const struct shared *shared)
 	return false;
 }
 
+static bool is_other_memory(const struct allocation *allocation, void *host)
+{
+	struct share share;
+
+	if (is_on_device(allocation->kind))
+		return allocation->kind == MEMORY_MANAGED;
+	return !share_look_up(host, allocation->start, &share) || share.place != TWIN_JOINT;
+}
+
 void joints_part(struct host *host)
 {
 	struct shared *shared = &host->shared;
@@ -53,6 +62,12 @@ void joints_part(struct host *host)
 		return;
 
 	pthread_mutex_lock(&shared->twins.sending);
+	/* It may all have been freed since. */
+	if (!allocations_have(is_other_memory, host)) {
+		shared->has_other_memory = false;
+		pthread_mutex_unlock(&shared->twins.sending);
+		return;
+	}
 	shared->has_joints_to_part = false;
 	shared->remaking++;
 	idle = any_must_part(shared) && host_await_idleness(host, PATIENCE_NS);
@@ -73,10 +88,12 @@ void joints_part(struct host *host)
 
 void joints_meet(struct host *host, const struct allocation *allocation)
 {
-	struct share share;
+	const struct vgpu_link *link = host->connection.link;
 
-	if (share_look_up(host, allocation->start, &share) && share.place == TWIN_JOINT)
+	if (!link || !link->ops->joint_map || !is_other_memory(allocation, host))
 		return;
+	pthread_mutex_lock(&host->shared.twins.sending);
 	host->shared.has_other_memory = true;
+	pthread_mutex_unlock(&host->shared.twins.sending);
 	joints_part(host);
 }
