@@ -16,6 +16,8 @@
 #include "shared/shared.h"
 
 #define BATCH_SIZE (32 * KIB)
+/* Each batch then costs a search for changes, which the flusher's tick can make on another core. */
+#define BATCH_SIZE_WITH_TWINS (CALL_RING_SIZE / 4)
 #define CACHE_LINE_SIZE 64
 #define PREFETCH_DISTANCE KIB
 #define TICK_NS (50 * NSEC_PER_USEC)
@@ -280,11 +282,19 @@ static CUresult append(struct connection *connection, uint64_t context, struct c
 	return result;
 }
 
+static bool fills_a_batch(struct connection *connection, const struct call *call)
+{
+	uint64_t sent = connection->sent;
+
+	return call->id >= sent + BATCH_SIZE &&
+	       (!shared_is_in_use(connection) || call->id >= sent + BATCH_SIZE_WITH_TWINS);
+}
+
 CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call)
 {
 	CUresult result = append(connection, context, call, NULL);
 
-	if (!result && call->id >= connection->sent + BATCH_SIZE) {
+	if (!result && fills_a_batch(connection, call)) {
 		connection->full_batches++;
 		flush_unattended(connection);
 	}

@@ -40,6 +40,11 @@ static bool is_in_use(const struct shared *shared)
 	return shared->twins.count || shared->remaking;
 }
 
+bool shared_is_in_use(struct connection *connection)
+{
+	return is_in_use(&container_of(connection, struct host, connection)->shared);
+}
+
 /* A mark would break a capture, and could overtake a waited call. This must not wait for credit. */
 static void mark_lull(struct connection *connection, struct lull *lull)
 {

@@ -142,6 +142,8 @@ void shared_end_borrowed(void);
 
 /* Before the calls that have been queued so far are sent. */
 void shared_precede_calls(struct connection *connection);
+/* Whether that has anything to do. */
+bool shared_is_in_use(struct connection *connection);
 /* Before a callback lets its stream go on. */
 void shared_send(struct host *host);
 /* For the reader: FRAME_CHANGES and FRAME_IDLE. */
