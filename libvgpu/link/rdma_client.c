@@ -39,10 +39,13 @@ static int client_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 	struct pollfd node = { .fd = client_of(&ring->link)->fd,
 			       .events = need == VGPU_RING_BYTES ? POLLIN : POLLOUT };
 
-	if (vgpu_descriptor_is_lost(node.fd))
-		return -EBADF;
 	if (poll(&node, 1, VGPU_LOOK_MS) < 0)
 		return errno == EINTR ? 0 : -errno;
+	/* A reply is spared the system call that asks whose descriptor this is. */
+	if (need == VGPU_RING_BYTES && vgpu_ring_has_bytes(&ring->link))
+		return 0;
+	if (vgpu_descriptor_is_lost(node.fd))
+		return -EBADF;
 	/* The doorbell of an ended connection gives the cause. */
 	return node.revents & (POLLHUP | POLLNVAL) ? client_doorbell(ring) : 0;
 }

@@ -260,7 +260,7 @@ CASE(module, a_library_load_writes_its_outputs, 0)
 	EXPECT(values[1] == log && (uintptr_t)values[2] < sizeof(log));
 }
 
-CASE(module, ptx_newer_than_the_driver_is_refused, 0)
+CASE(module, newer_ptx_than_the_drivers_is_refused, 0)
 {
 	static const char ptx[] = "// .version 8.0\n/* a remark */ .version 99.0\n.target sm_75\n"
 				  ".address_size 64\n.visible .entry idle()\n{\n\tret;\n}\n";
@@ -271,7 +271,7 @@ CASE(module, ptx_newer_than_the_driver_is_refused, 0)
 	expect_usable();
 }
 
-CASE(module, ptx_takes_the_address_of_an_element, 0)
+CASE(module, an_elements_address_may_be_taken, 0)
 {
 	static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
 				  ".global .u32 table[4] = { 2, 3, 5, 7 };\n"
