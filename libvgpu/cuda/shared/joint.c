@@ -88,9 +88,7 @@ void joints_part(struct host *host)
 
 void joints_meet(struct host *host, const struct allocation *allocation)
 {
-	const struct vgpu_link *link = host->connection.link;
-
-	if (!link || !link->ops->joint_map || !is_other_memory(allocation, host))
+	if (!host->connection.link->ops->joint_map || !is_other_memory(allocation, host))
 		return;
 	pthread_mutex_lock(&host->shared.twins.sending);
 	host->shared.has_other_memory = true;
