@@ -28,6 +28,8 @@ BY_HAND = """
 .version 8.0
 .target sm_80
 .address_size 64
+.file 1 "sources/*/odd.cu"
+// .visible .entry odd (.param .u32 before)
 .visible .entry odd /* ( */ (
 	.param .u64 .ptr .global .align 16 a, // .param .u64 no,
 	.param .align 8 .b8 b[0x10],

@@ -99,6 +99,24 @@ def test_a_function_is_loaded_if_the_driver_describes_it_only_then(strict):
     assert "ok module.ptx" in output(strict.run(CONFORMANCE, "module.ptx"))
 
 
+@pytest.mark.parametrize(
+    ("load", "find"),
+    [("cuModuleLoadData", "cuModuleGetFunction"), ("cuLibraryLoadData", "cuLibraryGetKernel")],
+)
+def test_a_kernel_that_does_not_load_fails_alone(strict, load, find):
+    script = f"""
+code = b".version 8.0 .target sm_75 .address_size 64"
+code += b" .entry huge() {{ ret; }} .entry small() {{ ret; }}"
+loaded, kernel = c_void_p(), c_void_p()
+print(cuda.{load}(byref(loaded), code, None, None, 0, None, None, 0))
+for name in b"huge", b"small":
+    assert not cuda.{find}(byref(kernel), loaded, name)
+    print(cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None))
+    print(cuda.cuCtxSynchronize())
+"""
+    assert drive(strict, script) == (["0", str(OUT_OF_MEMORY), "0", "0", "0"], "")
+
+
 def test_a_streams_progress_is_watched_in_its_context(strict):
     script = """
 import time

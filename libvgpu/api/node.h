@@ -22,7 +22,8 @@ struct node_request {
 	CUgraphExec executable; /* to set in, or NULL */
 	CUgraphNode node;
 	uint64_t dependency_count;
-	uint64_t arguments_size;
+	uint32_t arguments_size;
+	uint32_t sizes_hash;	      /* of their struct packing */
 	CUgraphNodeParams parameters; /* in NODE_GET, only the type that is expected */
 };
 

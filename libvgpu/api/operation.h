@@ -31,6 +31,8 @@ enum operation {
 	OP_POINTER_ATTRIBUTE = 20,
 	OP_QUERY = 21,
 	OP_MILESTONE = 22,
+	OP_FUNCTION = 23,
+	OP_OFFSETS = 24,
 	OP_NAME_WORD = 26,
 	OP_MARK = 27,
 	OP_GRAPH_COPIES = 28,
@@ -85,7 +87,7 @@ struct device_facts {
 
 #define LONG_CALL_MAX_SIZE (64 * MIB)
 
-/* Stands for an OP_NODE or a generated call, whose request comes by transfer. It is waited for. */
+/* Stands for OP_NODE, OP_FUNCTION or a generated call, whose request comes by transfer. Waited. */
 struct long_request {
 	uint64_t transfer;
 	uint32_t size;
@@ -208,7 +210,10 @@ struct jit_option {
 	uint64_t value;
 };
 
-/* Followed by the kernels or what a link made, then the two logs. It comes with a failure too. */
+/*
+ * Followed by the kernels' names, each with its NUL, or by what a link made; then the two logs. It
+ * comes with a failure too.
+ */
 struct load_reply {
 	uint32_t kernel_count;
 	uint32_t info_log_size;
@@ -217,10 +222,19 @@ struct load_reply {
 	CUlinkState link; /* from LINK_CREATE */
 };
 
-/* Followed by the parameters, then the name with its NUL, padded to 4 bytes. */
-struct kernel_record {
-	uint32_t parameter_count;
-	uint32_t name_size;
+/* Followed by the name. */
+struct function_request {
+	uint64_t function; /* which the client has minted */
+	uint64_t module;
+	uint32_t loads; /* the program asked by name; an enumeration loads nothing */
+	uint32_t reserved;
+};
+
+/* The reply is 32 bits for each parameter: where the kernel itself has it. */
+struct offsets_request {
+	uint64_t function; /* or a kernel */
+	uint32_t sizes_hash;
+	uint32_t reserved;
 };
 
 #define ARGUMENTS_MAX_SIZE 32764
@@ -231,13 +245,32 @@ struct parameter {
 	uint32_t size;
 };
 
+/*
+ * How a kernel's arguments travel. That depends only on their sizes, which the client reads from
+ * the image and the worker from the driver; the hash shows that they agree. It starts zeroed.
+ */
+struct packing {
+	uint32_t size;
+	uint32_t sizes_hash;
+};
+
+/* Whatever could hold an address is aligned for one, since those are searched for. */
+static inline struct parameter packing_add(struct packing *packing, uint32_t size)
+{
+	uint32_t offset = size < 8 ? packing->size : (packing->size + 7) / 8 * 8;
+
+	packing->size = offset + size;
+	packing->sizes_hash = (packing->sizes_hash + size + 1) * 0x9e3779b1;
+	return (struct parameter){ offset, size };
+}
+
 #define LAUNCH_PACKED 1 /* the program used "extra" */
 #define LAUNCH_COOPERATIVE 2
 /* Instead of launching, these ask about occupancy. The reply is an int. */
 #define LAUNCH_ASK_CLUSTER_SIZE 4
 #define LAUNCH_ASK_CLUSTER_COUNT 8
 
-/* Followed by CUlaunchAttribute[], then the arguments as the kernel sees them. */
+/* Followed by CUlaunchAttribute[], then the arguments: in a struct packing, or as in "extra". */
 struct launch_request {
 	uint64_t function; /* or a kernel */
 	uint64_t stream;
@@ -246,6 +279,8 @@ struct launch_request {
 	uint32_t shared_size;
 	uint16_t attribute_count;
 	uint16_t flags;
+	uint32_t sizes_hash;
+	uint32_t reserved;
 };
 
 enum direction {

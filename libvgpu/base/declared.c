@@ -32,7 +32,7 @@ static void end_kernel(struct reader *reader, const char *name)
 {
 	if (!name)
 		reader->search->incomplete = true;
-	else if (reader->count)
+	else
 		reader->search->meet(reader->search, &(struct declared_kernel){ name, reader->count,
 										reader->sizes });
 	reader->count = 0;
@@ -64,6 +64,15 @@ static const char *after(const char *at, const char *end, const char *mark)
 	return found ? found + strlen(mark) : end;
 }
 
+/* None goes on in the next line. */
+static const char *after_string(const char *at, const char *end)
+{
+	while (at < end && *at != '\n')
+		if (*at++ == '"')
+			break;
+	return at;
+}
+
 static void advance(struct text *text)
 {
 	const char *at = text->token + text->length, *end = text->end;
@@ -79,7 +88,9 @@ static void advance(struct text *text)
 			break;
 	}
 	text->token = at;
-	if (at < end && (*at++ == '.' || is_in_word(*text->token)))
+	if (at < end && *at == '"')
+		at = after_string(at + 1, end);
+	else if (at < end && (*at++ == '.' || is_in_word(*text->token)))
 		while (at < end && is_in_word(*at))
 			at++;
 	text->length = at - text->token;
@@ -146,37 +157,39 @@ static void read_entry(struct reader *reader, struct text *text)
 	char *copy;
 
 	advance(text);
-	if (!accept(text, "(") || accept(text, ")"))
-		return;
-	do {
-		uint64_t size = accept(text, ".param") ? read_parameter(text) : 0;
+	if (accept(text, "(") && !accept(text, ")")) {
+		do {
+			uint64_t size = accept(text, ".param") ? read_parameter(text) : 0;
 
-		understood = size && note_parameter(reader, reader->count, size);
-	} while (understood && accept(text, ","));
+			understood = size && note_parameter(reader, reader->count, size);
+		} while (understood && accept(text, ","));
+	}
 
 	copy = understood ? strndup(name.token, name.length) : NULL;
 	end_kernel(reader, copy);
 	free(copy);
 }
 
-/* It goes straight from one ".entry" to the next, so one in a comment counts too. */
 static void read_ptx(struct reader *reader, const char *ptx, size_t size)
 {
 	struct text text = { .token = ptx, .end = ptx + size };
 
-	while ((text.token = after(text.token, text.end, ".entry")) < text.end) {
-		struct text entry = text;
-
-		advance(&entry);
-		read_entry(reader, &entry);
+	advance(&text);
+	while (text.length) {
+		if (accept(&text, ".entry"))
+			read_entry(reader, &text);
+		else
+			advance(&text);
 	}
 }
 
 static void read_cubin(struct reader *reader, const struct cubin *cubin)
 {
+	Elf64_Shdr first = cubin_section(cubin, 1);
+
 	/* The CPU device's linker wraps PTX so. */
-	if (!cubin_find_section(cubin, SHT_SYMTAB).sh_type)
-		read_ptx(reader, cubin->bytes, cubin->size);
+	if (first.sh_size && !cubin_find_section(cubin, SHT_SYMTAB).sh_type)
+		read_ptx(reader, cubin->bytes + first.sh_offset, first.sh_size);
 
 	for (size_t i = 0; i < cubin->section_count; i++) {
 		Elf64_Shdr section = cubin_section(cubin, i);

@@ -14,9 +14,10 @@ struct declared_kernel {
 };
 
 struct kernel_search {
-	/* Told of each kernel that has parameters, once for each GPU that it is there for. */
+	/* Told of each kernel, once for each GPU that it is there for, and maybe of other
+	 * functions. */
 	void (*meet)(struct kernel_search *search, const struct declared_kernel *kernel);
-	unsigned int sm; /* its code is unpacked first */
+	unsigned int sm; /* its code is read first */
 	bool done;	 /* set it, and no more is unpacked */
 	bool incomplete; /* some code could not be read, such as LTO IR */
 };

@@ -12,8 +12,10 @@ CUresult cpu_function_get(struct cpu_function **function, CUfunction handle,
 	const struct cpu_kernel *kernel;
 
 	*function = cpu_lookup(&cpu_function_class, handle);
-	if (*function)
+	if (*function) {
+		(*function)->loaded = true;
 		return CUDA_SUCCESS;
+	}
 	kernel = cpu_lookup(&cpu_kernel_class, handle);
 	if (!kernel)
 		return CUDA_ERROR_INVALID_HANDLE;
@@ -26,6 +28,13 @@ static CUresult get_function(struct cpu_function **function, CUfunction handle)
 {
 	*function = cpu_lookup(&cpu_function_class, handle);
 	return *function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult load_function(struct cpu_function **function, CUfunction handle)
+{
+	TRY(get_function(function, handle));
+	(*function)->loaded = true;
+	return CUDA_SUCCESS;
 }
 
 static CUresult get_kernel(struct cpu_kernel **kernel, CUkernel handle)
@@ -123,7 +132,7 @@ CALL(cuFuncGetAttribute, NEEDS_INIT, int *value, CUfunction_attribute attribute,
 {
 	struct cpu_function *function;
 
-	TRY(get_function(&function, handle));
+	TRY(load_function(&function, handle));
 	if (attribute >= CU_FUNC_ATTRIBUTE_MAX)
 		return CUDA_ERROR_INVALID_VALUE;
 	return ANSWER(value, cpu_function_attribute(function, attribute));
@@ -133,7 +142,7 @@ CALL(cuFuncSetAttribute, NEEDS_INIT, CUfunction handle, CUfunction_attribute att
 {
 	struct cpu_function *function;
 
-	TRY(get_function(&function, handle));
+	TRY(load_function(&function, handle));
 	return tune(&function->tuning, function->code, attribute, value);
 }
 
@@ -174,21 +183,24 @@ CALL(cuFuncGetParamInfo, NEEDS_INIT, CUfunction handle, size_t index, size_t *of
 {
 	struct cpu_function *function;
 
-	TRY(get_function(&function, handle));
+	TRY(load_function(&function, handle));
 	return param_info(function->code, index, offset, size);
 }
 
-/* Functions are loaded with their module. */
 CALL(cuFuncLoad, NEEDS_INIT, CUfunction handle)
 {
 	struct cpu_function *function;
 
-	return get_function(&function, handle);
+	return load_function(&function, handle);
 }
 
 CALL(cuFuncIsLoaded, NEEDS_INIT, CUfunctionLoadingState *state, CUfunction handle)
 {
-	return call_cuFuncLoad(handle) ?: ANSWER(state, CU_FUNCTION_LOADING_STATE_LOADED);
+	struct cpu_function *function;
+
+	TRY(get_function(&function, handle));
+	return ANSWER(state, function->loaded ? CU_FUNCTION_LOADING_STATE_LOADED
+					      : CU_FUNCTION_LOADING_STATE_UNLOADED);
 }
 
 CALL(cuKernelGetAttribute, NEEDS_INIT, int *value, CUfunction_attribute attribute, CUkernel handle,
@@ -237,9 +249,11 @@ CALL(cuKernelGetName, NEEDS_INIT, const char **name, CUkernel handle)
 CALL(cuKernelGetParamInfo, NEEDS_CONTEXT, CUkernel handle, size_t index, size_t *offset,
      size_t *size)
 {
+	struct cpu_function *function;
 	struct cpu_kernel *kernel;
 
 	TRY(get_kernel(&kernel, handle));
+	TRY(cpu_kernel_function(&function, kernel, cpu_thread.context));
 	return param_info(kernel->code, index, offset, size);
 }
 

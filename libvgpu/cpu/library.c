@@ -58,6 +58,7 @@ CUresult cpu_kernel_function(struct cpu_function **function, const struct cpu_ke
 
 	TRY(get_module(&module, kernel->library, context));
 	*function = cpu_module_function(module, kernel->code - module->image->program->kernels);
+	(*function)->loaded = true;
 	return CUDA_SUCCESS;
 }
 

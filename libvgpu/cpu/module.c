@@ -107,6 +107,7 @@ struct cpu_function *cpu_module_function(struct cpu_module *module, size_t index
 		return cpu_hold(function);
 	function = cpu_create(&cpu_function_class, sizeof(*function), NULL);
 	function->module = module;
+	function->loaded = cpu_settings.eager_loading;
 	function->code = &module->image->program->kernels[index];
 	cpu_use(function, module);
 	cpu_publish(function);
@@ -195,6 +196,7 @@ CALL(cuModuleGetLoadingMode, NEEDS_INIT, CUmoduleLoadingMode *mode)
 
 CALL(cuModuleGetFunction, NEEDS_INIT, CUfunction *function, CUmodule handle, const char *name)
 {
+	struct cpu_function *found;
 	struct cpu_module *module;
 	long index;
 
@@ -204,7 +206,9 @@ CALL(cuModuleGetFunction, NEEDS_INIT, CUfunction *function, CUmodule handle, con
 	index = cpu_image_kernel(module->image, name);
 	if (index < 0)
 		return CUDA_ERROR_NOT_FOUND;
-	return ANSWER(function, cpu_module_function(module, index)->object.handle);
+	found = cpu_module_function(module, index);
+	found->loaded = true;
+	return ANSWER(function, found->object.handle);
 }
 
 CALL(cuModuleGetFunctionCount, NEEDS_INIT, unsigned int *count, CUmodule handle)

@@ -80,6 +80,7 @@ struct cpu_function {
 	struct cpu_module *module;
 	const struct ptx_kernel *code;
 	struct cpu_tuning tuning; /* overrides that of its library's kernel */
+	bool loaded;		  /* it has been asked for by name, described or used */
 };
 
 extern const struct cpu_class cpu_function_class, cpu_kernel_class;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Questions about a function or a kernel. */
 #include "api/remote.h"
+#include "call.h"
 #include "program.h"
 
 #define WARP_SIZE 32
@@ -25,7 +26,7 @@ static CUresult function_of_kernel(const struct route *route, CUkernel handle, C
 	pthread_mutex_lock(&loader);
 	result = find(HANDLE_KERNEL, handle, &kernel) ?:
 		 library_module(route, kernel->library, &module) ?:
-		 module_function(module, kernel->signature - module->program->signatures, function);
+		 module_function(module, kernel->signature - module->program->signatures, true, function);
 	pthread_mutex_unlock(&loader);
 	return result;
 }
@@ -90,16 +91,42 @@ CUresult cuKernelGetName(const char **name, CUkernel handle)
 	return cuFuncGetName(name, (CUfunction)handle);
 }
 
+/* They depend on the GPU, so only its driver knows them. */
+static CUresult ask_offsets(CUfunction handle, const struct signature *signature, uint32_t *offsets)
+{
+	struct offsets_request request = { .function = (uintptr_t)handle,
+					   .sizes_hash = signature->packing.sizes_hash };
+	struct call call = { .number = OP_OFFSETS,
+			     .request = { { &request, sizeof(request) } },
+			     .reply = offsets,
+			     .reply_size = signature->parameter_count * sizeof(*offsets) };
+	struct route route = {};
+
+	if (handle_kind(request.function) == HANDLE_FUNCTION)
+		return route_function(&route, &handle) ?: call_cached(&route, &call);
+	return route_location(&route, NULL) ?:
+	       route_kernel(&route, &(CUkernel){ (CUkernel)handle }) ?:
+	       call_cached(&route, &call);
+}
+
 CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *size)
 {
 	struct signature *signature;
-	CUresult result = find_signature(handle, &signature) ?:
-			  (signature->doubted ? signature_refuse(signature) : CUDA_SUCCESS) ?:
-			  require(index < signature->parameter_count) ?:
-			  give(offset, signature->parameters[index].offset);
+	CUresult result = find_signature(handle, &signature);
+	uint32_t *offsets;
 
+	if (result)
+		return result;
+	offsets = calloc(signature->parameter_count + 1, sizeof(*offsets));
+	if (!offsets)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = ask_offsets(handle, signature, offsets) ?:
+		 require(index < signature->parameter_count) ?:
+		 require(offsets[index] <= ARGUMENTS_MAX_SIZE - signature->parameters[index].size) ?:
+		 give(offset, offsets[index]);
 	if (!result && size)
 		*size = signature->parameters[index].size;
+	free(offsets);
 	return result;
 }
 

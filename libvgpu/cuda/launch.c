@@ -83,10 +83,7 @@ CUresult launch_read_extra(void **extra, void **parameters, struct iovec *argume
 
 CUresult launch_pack(const struct signature *signature, void **parameters, char *arguments)
 {
-	if (unlikely(signature->doubted))
-		return signature_refuse(signature);
-
-	memset(arguments, 0, signature->arguments_size);
+	memset(arguments, 0, signature->packing.size);
 	for (uint32_t i = 0; i < signature->parameter_count; i++) {
 		const struct parameter *parameter = &signature->parameters[i];
 
@@ -173,9 +170,10 @@ static CUresult pack_and_send(struct route *route, struct launch *launch, CUfunc
 		if (launch->arguments.iov_base) {
 			launch->request.flags |= LAUNCH_PACKED;
 		} else {
-			if (unlikely(signature->arguments_size > sizeof(few)))
-				packed = malloc(signature->arguments_size);
-			launch->arguments = (struct iovec){ packed, signature->arguments_size };
+			if (unlikely(signature->packing.size > sizeof(few)))
+				packed = malloc(signature->packing.size);
+			launch->request.sizes_hash = signature->packing.sizes_hash;
+			launch->arguments = (struct iovec){ packed, signature->packing.size };
 			result = packed ? launch_pack(signature, launch->parameters, packed)
 					: CUDA_ERROR_OUT_OF_MEMORY;
 		}

@@ -51,11 +51,14 @@ static struct known *add(struct link_inputs *inputs, const char *name)
 static void remember(struct kernel_search *search, const struct declared_kernel *kernel)
 {
 	struct link_inputs *inputs = container_of(search, struct survey, search)->inputs;
-	struct known *known = find(inputs, kernel->name) ?: add(inputs, kernel->name);
-	uint16_t *sizes =
-		known ? reallocarray(known->sizes, MAX(known->count, kernel->count), sizeof(*sizes))
-		      : NULL;
+	struct known *known;
+	uint16_t *sizes;
 
+	if (!kernel->count)
+		return;
+	known = find(inputs, kernel->name) ?: add(inputs, kernel->name);
+	sizes = known ? reallocarray(known->sizes, MAX(known->count, kernel->count), sizeof(*sizes))
+		      : NULL;
 	if (!sizes) {
 		search->incomplete = true;
 		return;
@@ -88,7 +91,8 @@ static void judge(struct kernel_search *search, const struct declared_kernel *ke
 	const struct known *known = find(survey->inputs, kernel->name);
 
 	/* A linker may add kernels of its own, for which the program has no arguments. */
-	if (search->done || (known ? fits(kernel, known) : !survey->inputs->incomplete))
+	if (search->done || !kernel->count ||
+	    (known ? fits(kernel, known) : !survey->inputs->incomplete))
 		return;
 	search->done = true;
 	if (known)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
+#include "call.h"
 #include "program.h"
 
 struct module *module_create(struct context *context)
@@ -123,11 +124,25 @@ CUresult cuModuleUnload(CUmodule handle)
 	return result;
 }
 
-static CUresult bind_function(struct module *module, uint32_t index)
+static CUresult send_function(struct function *function, bool loads)
+{
+	const char *name = function->signature->name;
+	struct function_request request = { .function = function->object.handle,
+					    .module = function->module->object.handle,
+					    .loads = loads };
+	struct call call = { .number = OP_FUNCTION,
+			     .request = { { &request, sizeof(request) },
+					  { (void *)name, strlen(name) + 1 } } };
+	struct route route = {};
+
+	function->loaded = loads;
+	return route_into(&route, function->object.context) ?: call_queue(&route, &call);
+}
+
+static CUresult bind_function(struct module *module, uint32_t index, bool loads)
 {
 	struct function *function =
 		object_new(struct function, HANDLE_FUNCTION, module->object.context);
-	struct route route = {};
 	CUresult result;
 
 	if (!function)
@@ -135,10 +150,7 @@ static CUresult bind_function(struct module *module, uint32_t index)
 	function->signature = &module->program->signatures[index];
 	function->module = module;
 
-	result =
-		route_into(&route, module->object.context)
-			?: remote_cuModuleGetFunction(&route, handle_of(function),
-						      handle_of(module), function->signature->name);
+	result = send_function(function, loads);
 	if (result)
 		object_destroy(&function->object);
 	else
@@ -146,14 +158,19 @@ static CUresult bind_function(struct module *module, uint32_t index)
 	return result;
 }
 
-CUresult module_function(struct module *module, uint32_t index, CUfunction *function)
+CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *function)
 {
+	CUresult result = CUDA_SUCCESS;
+
 	if (!module->functions)
 		module->functions = calloc(module->program->count, sizeof(struct function *));
 	if (!module->functions)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return (module->functions[index] ? CUDA_SUCCESS : bind_function(module, index))
-		       ?: give(function, handle_of(module->functions[index]));
+	if (!module->functions[index])
+		result = bind_function(module, index, loads);
+	else if (loads && !module->functions[index]->loaded)
+		result = send_function(module->functions[index], true);
+	return result ?: give(function, handle_of(module->functions[index]));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name)
@@ -168,7 +185,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
 	pthread_mutex_lock(&loader);
 	result = module_find(&route, handle, &module) ?:
 		 program_find(module->program, name, &index) ?:
-		 module_function(module, index, function);
+		 module_function(module, index, true, function);
 	pthread_mutex_unlock(&loader);
 	return result;
 }
@@ -192,7 +209,7 @@ CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned int capacity
 	pthread_mutex_lock(&loader);
 	result = module_find(&route, handle, &module) ?: require(functions);
 	for (uint32_t i = 0; !result && i < MIN(capacity, module->program->count); i++)
-		result = module_function(module, i, &functions[i]);
+		result = module_function(module, i, false, &functions[i]);
 	pthread_mutex_unlock(&loader);
 	return result;
 }

@@ -19,6 +19,8 @@ const char *call_name(unsigned int number)
 	switch (number) {
 	case OP_LAUNCH:
 		return "a launch";
+	case OP_FUNCTION:
+		return "cuModuleGetFunction";
 	case OP_UPLOAD:
 	case OP_DOWNLOAD:
 		return "a copy";

@@ -41,8 +41,9 @@ static CUresult pack_arguments(struct node *node, const CUDA_KERNEL_NODE_PARAMS_
 	if (result || node->request.packed)
 		return result;
 
-	node->request.arguments_size = signature->arguments_size;
-	node->arguments = node->packed_here = malloc(signature->arguments_size + 1);
+	node->request.arguments_size = signature->packing.size;
+	node->request.sizes_hash = signature->packing.sizes_hash;
+	node->arguments = node->packed_here = malloc(signature->packing.size + 1);
 	return node->arguments ? launch_pack(signature, kernel->kernelParams, node->arguments)
 			       : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -241,15 +242,15 @@ static CUresult restore_kernel(struct route *route, CUgraphNode node,
 		return result;
 
 	signature = function_find(kernel->func)->signature;
+	if (arguments.iov_len != signature->packing.size)
+		return CUDA_ERROR_INVALID_IMAGE;
 	pointers_size =
 		ALIGN_UP(signature->parameter_count * sizeof(void *), _Alignof(max_align_t));
-	kernel->kernelParams =
-		graph_keep((uintptr_t)node, pointers_size + signature->arguments_size);
+	kernel->kernelParams = graph_keep((uintptr_t)node, pointers_size + signature->packing.size);
 	if (!kernel->kernelParams)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
-	memcpy((char *)kernel->kernelParams + pointers_size, arguments.iov_base,
-	       MIN(arguments.iov_len, signature->arguments_size));
+	memcpy((char *)kernel->kernelParams + pointers_size, arguments.iov_base, arguments.iov_len);
 	for (uint32_t i = 0; i < signature->parameter_count; i++)
 		kernel->kernelParams[i] = (char *)kernel->kernelParams + pointers_size +
 					  signature->parameters[i].offset;

@@ -8,18 +8,18 @@
 #include "image.h"
 #include "jit.h"
 
+/* The host tells the name. The rest is from the image, so no host decides how much is sent. */
 struct signature {
 	const char *name;
-	const struct parameter *parameters;
+	struct parameter *parameters; /* NULL if the image does not declare the kernel */
 	uint32_t parameter_count;
-	uint32_t arguments_size;
-	bool doubted; /* the host told the parameters, and the image does not bear them out */
+	struct packing packing;
 	struct settings *_Atomic settings; /* for each device; NULL until there are any */
 };
 
 /* What a module or a library holds. A library's modules share its program. */
 struct program {
-	void *reply; /* what the signatures point into */
+	void *reply; /* what the names point into */
 	uint32_t count;
 	struct signature signatures[]; /* by name */
 };
@@ -53,6 +53,7 @@ struct function {
 	struct module *module;
 	struct library *library;
 	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
+	bool loaded;		/* a function's host was told to load it */
 	struct old_launch *old_launch;
 	_Atomic uint64_t accepted; /* its last launch's hash, which the memo may have forgotten */
 };
@@ -70,8 +71,6 @@ CUresult program_load(const struct route *route, uint64_t handle, const struct i
 		      const struct jit *jit, struct program **program);
 /* Destroys @functions, and frees @program unless it is NULL. */
 void program_free(struct program *program, struct function **functions, uint32_t count);
-/* Says why a doubted signature is of no use, and returns the error. */
-CUresult signature_refuse(const struct signature *signature);
 CUresult program_find(const struct program *program, const char *name, uint32_t *index);
 
 CUresult module_find(struct route *route, CUmodule handle, struct module **module);
@@ -84,7 +83,7 @@ void variables_drop(uint64_t owner);
 /* These need the loader. The last drops it for a while. */
 struct module *module_create(struct context *context);
 void module_destroy(struct module *module);
-CUresult module_function(struct module *module, uint32_t index, CUfunction *function);
+CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *function);
 CUresult library_module(const struct route *route, struct library *library, struct module **module);
 
 /* Forgets the modules of a context that is closed. */

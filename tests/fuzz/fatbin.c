@@ -24,7 +24,9 @@ static void open_image(const void *image, size_t size)
 
 static void meet(struct kernel_search *search, const struct declared_kernel *kernel)
 {
-	fuzz_assert(kernel->sizes[kernel->count - 1] + strlen(kernel->name) < 4 * GIB);
+	size_t last = kernel->count ? kernel->sizes[kernel->count - 1] : 0;
+
+	fuzz_assert(last + strlen(kernel->name) < 4 * GIB);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -99,6 +99,49 @@ CASE(function, is_loaded_on_request_and_takes_hints, 0)
 	expect_usable();
 }
 
+static unsigned int count_loaded(CUmodule module)
+{
+	unsigned int count, loaded = 0;
+	CUfunctionLoadingState state;
+	CUfunction functions[32];
+
+	OK(cuModuleGetFunctionCount(&count, module));
+	EXPECT(count > 2 && count <= ARRAY_SIZE(functions));
+	OK(cuModuleEnumerateFunctions(functions, count, module));
+	for (unsigned int i = 0; i < count; i++) {
+		OK(cuFuncIsLoaded(&state, functions[i]));
+		loaded += state == CU_FUNCTION_LOADING_STATE_LOADED;
+	}
+	return loaded;
+}
+
+CASE(function, only_what_is_used_is_loaded, 0)
+{
+	CUlibrary library;
+	CUmodule module;
+	CUkernel found;
+
+	setenv("CUDA_MODULE_LOADING", "LAZY", true);
+	open_device(0);
+	trying("a module");
+	OK(cuModuleLoadData(&module, image_plain));
+	OK(cuModuleGetFunction(&gpu.mix, module, "mix"));
+	EXPECT_EQ(count_loaded(module), 1);
+	expect_usable();
+
+	trying("a library");
+	library = load_library(image_plain);
+	OK(cuLibraryGetKernel(&found, library, "mix"));
+	gpu.mix = (CUfunction)found;
+	expect_usable();
+	OK(cuLibraryGetModule(&module, library));
+	EXPECT_EQ(count_loaded(module), 1);
+
+	trying("a function that was enumerated first");
+	OK(cuModuleGetFunction(&gpu.fill, module, "fill"));
+	EXPECT_EQ(count_loaded(module), 2);
+}
+
 CASE(function, a_load_takes_options_and_tells_its_time, 0)
 {
 	CUjit_option options[] = { CU_JIT_OPTIMIZATION_LEVEL, CU_JIT_WALL_TIME };

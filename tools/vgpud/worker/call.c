@@ -39,6 +39,8 @@ static const struct handler operations[] = {
 				   sizeof(struct pointer_attribute_request) },
 	[OP_QUERY] = { serve_query, sizeof(struct query_request) },
 	[OP_MILESTONE] = { serve_milestone, sizeof(struct milestone_request) },
+	[OP_FUNCTION] = { serve_function, sizeof(struct function_request) },
+	[OP_OFFSETS] = { serve_offsets, sizeof(struct offsets_request) },
 	[OP_NAME_WORD] = { serve_name_word, sizeof(struct name_word_request) },
 	[OP_MARK] = { serve_mark, sizeof(uint64_t) },
 	[OP_GRAPH_COPIES] = { serve_graph_copies, sizeof(CUgraph) },
@@ -150,7 +152,8 @@ static CUresult serve_long(struct call *call)
 	CUresult result;
 
 	if (!call->waited || request.size > LONG_CALL_MAX_SIZE ||
-	    (request.number < ARRAY_SIZE(operations) && request.number != OP_NODE))
+	    (request.number < ARRAY_SIZE(operations) && request.number != OP_NODE &&
+	     request.number != OP_FUNCTION))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!handler || !handler->serve)
 		return CUDA_ERROR_NOT_SUPPORTED;

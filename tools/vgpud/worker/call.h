@@ -46,6 +46,8 @@ CUresult serve_graph_print(struct call *call);
 CUresult serve_link(struct call *call);
 CUresult serve_tensor_map(struct call *call);
 CUresult serve_pointer_attribute(struct call *call);
+CUresult serve_function(struct call *call);
+CUresult serve_offsets(struct call *call);
 CUresult serve_query(struct call *call);
 CUresult serve_milestone(struct call *call);
 CUresult serve_name_word(struct call *call);

@@ -68,6 +68,7 @@ CUresult serve_launch(struct call *call)
 
 	if (request->flags & LAUNCH_PACKED)
 		return launch(call, function, stream, NULL, layout_pack(extra, arguments, &size));
-	return layout_point(request->function, function, arguments, size, &pointers)
+	return layout_point(request->function, function, arguments,
+			    (struct packing){ size, request->sizes_hash }, &pointers)
 		       ?: launch(call, function, stream, pointers, NULL);
 }

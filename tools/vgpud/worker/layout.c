@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <stdatomic.h>
+#include <stdio.h>
 
+#include "context.h"
 #include "driver.h"
 #include "handle.h"
 #include "layout.h"
@@ -33,51 +35,73 @@ CUresult layout_read(void *function, bool is_kernel, struct layout **layout)
 	if (result != CUDA_ERROR_INVALID_VALUE)
 		return result;
 
-	*layout = session_allocate(sizeof(**layout) + count * sizeof(parameter));
+	*layout = session_allocate(sizeof(**layout) + count * sizeof(struct layout_entry));
 	(*layout)->count = count;
-	for (uint32_t i = 0; i < count; i++)
-		read_parameter(function, is_kernel, i, &(*layout)->parameters[i]);
+	for (uint32_t i = 0; i < count; i++) {
+		read_parameter(function, is_kernel, i, &parameter);
+		(*layout)->entries[i] =
+			(struct layout_entry){ packing_add(&(*layout)->packing, parameter.size),
+					       parameter.offset };
+	}
 	return CUDA_SUCCESS;
 }
 
-static CUresult find_layout(uint64_t handle, void *function, const struct layout **found)
+/* A worker's stderr is its program's. */
+static CUresult refuse_sizes(void *function, bool is_kernel)
 {
+	const char *name = "a kernel";
+
+	if (is_kernel)
+		driver.cuKernelGetName(&name, function);
+	else
+		driver.cuFuncGetName(&name, function);
+	fprintf(stderr,
+		"vgpu: the host wants parameters for %.400s that its image does not declare; if the image has only LTO IR, link it with nvJitLink, and otherwise do not trust that host\n",
+		name);
+	return CUDA_ERROR_INVALID_IMAGE;
+}
+
+static CUresult find_layout(uint64_t handle, void *function, uint32_t sizes_hash,
+			    const struct layout **found)
+{
+	bool is_kernel = handle_kind(handle) == HANDLE_KERNEL;
 	void *_Atomic *note = handle_note(handle);
 	struct layout *layout;
 	void *none = NULL;
 	CUresult result;
 
 	if (unlikely(!*note)) {
-		result = layout_read(function, handle_kind(handle) == HANDLE_KERNEL, &layout);
+		result = layout_read(function, is_kernel, &layout);
 		if (result)
 			return result;
 		if (!atomic_compare_exchange_strong(note, &none, layout))
 			free(layout);
 	}
 	*found = *note;
+	if (unlikely((*found)->packing.sizes_hash != sizes_hash))
+		return refuse_sizes(function, is_kernel);
 	return CUDA_SUCCESS;
 }
 
-CUresult layout_point(uint64_t handle, void *function, char *arguments, size_t size,
+CUresult layout_point(uint64_t handle, void *function, char *arguments, struct packing packing,
 		      void ***pointers)
 {
 	static __thread void **room;
 	static __thread size_t capacity;
 	const struct layout *layout;
-	CUresult result = find_layout(handle, function, &layout);
+	CUresult result = find_layout(handle, function, packing.sizes_hash, &layout);
 
 	if (result)
 		return result;
+	if (layout->packing.size != packing.size)
+		return CUDA_ERROR_INVALID_VALUE;
 	if (unlikely(layout->count > capacity)) {
 		free(room);
 		capacity = layout->count + 64;
 		room = session_allocate(capacity * sizeof(*room));
 	}
-	for (uint32_t i = 0; i < layout->count; i++) {
-		if (layout->parameters[i].offset + layout->parameters[i].size > size)
-			return CUDA_ERROR_INVALID_VALUE;
-		room[i] = arguments + layout->parameters[i].offset;
-	}
+	for (uint32_t i = 0; i < layout->count; i++)
+		room[i] = arguments + layout->entries[i].packed.offset;
 	*pointers = layout->count ? room : NULL;
 	return CUDA_SUCCESS;
 }
@@ -90,4 +114,30 @@ void **layout_pack(void *extra[5], void *arguments, size_t *size)
 	extra[3] = size;
 	extra[4] = CU_LAUNCH_PARAM_END;
 	return extra;
+}
+
+static CUresult tell_offsets(struct call *call)
+{
+	const struct offsets_request *request = call->request;
+	const struct layout *layout;
+	uint32_t *offsets;
+	void *function;
+	CUresult result;
+
+	if (!handle_find(HANDLE_KERNEL, request->function, &function) &&
+	    !handle_find(HANDLE_FUNCTION, request->function, &function))
+		return CUDA_ERROR_INVALID_HANDLE;
+	result = find_layout(request->function, function, request->sizes_hash, &layout);
+	if (result)
+		return result;
+	offsets = call_reply(call, layout->count * sizeof(*offsets));
+	for (uint32_t i = 0; i < layout->count; i++)
+		offsets[i] = layout->entries[i].offset_in_kernel;
+	return CUDA_SUCCESS;
+}
+
+/* NVIDIA's driver tells a kernel's parameters only in a context. */
+CUresult serve_offsets(struct call *call)
+{
+	return context_lend(call, tell_offsets);
 }

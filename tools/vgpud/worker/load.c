@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Loads a module or a library, and describes its kernels so that the client need not ask. */
+/* Loads a module or a library, and names its kernels so that the client need not ask. */
 #include <string.h>
 
 #include "base/fatbin.h"
@@ -7,7 +7,7 @@
 #include "driver.h"
 #include "handle.h"
 #include "jit.h"
-#include "layout.h"
+#include "kernels.h"
 #include "session.h"
 
 /* With separate compilation, the driver may have to link the prelinked fatbins again. */
@@ -54,52 +54,22 @@ static CUresult load_image(const struct load_request *request, const void *image
 	return result;
 }
 
-static CUresult describe_kernel(struct call *call, void *function, bool is_kernel)
+static CUresult append_names(struct call *call, void *loaded, bool is_library, uint32_t *count)
 {
-	struct kernel_record *record;
-	struct layout *layout;
-	size_t parameters_size;
-	const char *name;
-	CUresult result = is_kernel ? driver.cuKernelGetName(&name, function)
-				    : driver.cuFuncGetName(&name, function);
+	struct kernel_list *list;
+	CUresult result = kernels_list(loaded, is_library, &list);
 
-	result = result ?: layout_read(function, is_kernel, &layout);
 	if (result)
 		return result;
-
-	parameters_size = layout->count * sizeof(layout->parameters[0]);
-	record =
-		call_reply(call, sizeof(*record) + parameters_size + ALIGN_UP(strlen(name) + 1, 4));
-	record->parameter_count = layout->count;
-	record->name_size = ALIGN_UP(strlen(name) + 1, 4);
-	stpcpy(mempcpy(record + 1, layout->parameters, parameters_size), name);
-	free(layout);
+	for (const struct kernel *each = list->kernels; each < list->kernels + list->count; each++)
+		stpcpy(call_reply(call, strlen(each->name) + 1), each->name);
+	*count = list->count;
+	free(list);
 	return CUDA_SUCCESS;
 }
 
-static CUresult describe_kernels(struct call *call, void *loaded, bool is_library,
-				 unsigned int *count)
-{
-	void **functions;
-	CUresult result = is_library ? driver.cuLibraryGetKernelCount(count, loaded)
-				     : driver.cuModuleGetFunctionCount(count, loaded);
-
-	if (result || !*count)
-		return result;
-
-	functions = session_allocate(*count * sizeof(*functions));
-	result = is_library
-			 ? driver.cuLibraryEnumerateKernels((CUkernel *)functions, *count, loaded)
-			 : driver.cuModuleEnumerateFunctions((CUfunction *)functions, *count,
-							     loaded);
-	for (unsigned int i = 0; i < *count && !result; i++)
-		result = describe_kernel(call, functions[i], is_library);
-	free(functions);
-	return result;
-}
-
-static CUresult load_and_describe(struct call *call, const void *image, struct jit *jit,
-				  unsigned int *kernel_count)
+static CUresult load_and_list(struct call *call, const void *image, struct jit *jit,
+			      unsigned int *kernel_count)
 {
 	const struct load_request *request = call->request;
 	bool is_library = handle_kind(request->handle) == HANDLE_LIBRARY;
@@ -108,7 +78,7 @@ static CUresult load_and_describe(struct call *call, const void *image, struct j
 
 	if (result)
 		return result;
-	result = describe_kernels(call, loaded, is_library, kernel_count);
+	result = append_names(call, loaded, is_library, kernel_count);
 	if (!result)
 		handle_bind(request->handle, loaded, is_library ? 0 : context_handle(call));
 	else if (is_library)
@@ -129,13 +99,13 @@ static CUresult load(struct call *call)
 
 	if (result)
 		return result;
-	result = load_and_describe(call, image, &jit, &reply.kernel_count);
+	result = load_and_list(call, image, &jit, &reply.kernel_count);
 	free(image);
 	jit_end(call, &jit, reply);
 	return result;
 }
 
-/* A library needs no context, but NVIDIA's driver tells a kernel's parameters only in one. */
+/* A library needs no context, but nothing says that a driver lists its kernels without one. */
 CUresult serve_load(struct call *call)
 {
 	const struct load_request *request = call->request;

@@ -24,7 +24,8 @@ static CUresult point_kernel(struct node *node, uint64_t function)
 	if (!kernel->func || !arguments->items)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!node->real.packed)
-		return layout_point(function, kernel->func, arguments->items, arguments->count,
+		return layout_point(function, kernel->func, arguments->items,
+				    (struct packing){ arguments->count, node->real.sizes_hash },
 				    &kernel->kernelParams);
 	kernel->extra = layout_pack(node->extra, arguments->items, &arguments->count);
 	return CUDA_SUCCESS;
@@ -152,11 +153,11 @@ static CUresult append_arguments(struct call *call, const CUDA_KERNEL_NODE_PARAM
 			packed = extra[1];
 
 	for (uint32_t i = 0; i < layout->count && (packed || kernel->kernelParams); i++) {
-		const struct parameter *parameter = &layout->parameters[i];
+		const struct layout_entry *entry = &layout->entries[i];
 
-		call_reply(call, start + parameter->offset - call->reply_size);
-		append(call, packed ? packed + parameter->offset : kernel->kernelParams[i],
-		       parameter->size);
+		call_reply(call, start + entry->packed.offset - call->reply_size);
+		append(call, packed ? packed + entry->offset_in_kernel : kernel->kernelParams[i],
+		       entry->packed.size);
 	}
 	free(layout);
 	return CUDA_SUCCESS;
