@@ -15,7 +15,7 @@ from rig import DIRECT, Checks, Rig, Setup, attempt
 ANSWERS = APPS / "answers"
 # In the order of their worth, should time run out.
 LINKS = ("tcp", "shm", "tls")
-SETUPS = (Setup(), Setup(sandbox=False), Setup(host_gates=True), Setup(False, True))
+SETUPS = (Setup(), Setup(sandbox=False))
 SMOKE_LIMIT = 15.0
 HANGING = "killed after|never came true|waited for a held stream"
 
@@ -55,8 +55,16 @@ def same_output(command: list[Word], links: tuple[str, ...], rig: Rig) -> Outcom
     return Outcome("ok")
 
 
+def self_test(rig: Rig) -> Outcome:
+    """Any fallback fails it, since that means that an assumption is wrong."""
+    result = rig.start(harness.VGPUD, "--config", "/dev/null", "--driver", rig.driver, "--self-test")
+    is_whole = not result.returncode and not re.search("^warning", result.stdout, re.MULTILINE)
+    return Outcome("ok" if is_whole else "FAIL", result.stdout + result.stderr)
+
+
 def smoke() -> Checks:
-    return {link: partial(same_output, [APPS / "vector_add"], (link,)) for link in LINKS}
+    additions = {link: partial(same_output, [APPS / "vector_add"], (link,)) for link in LINKS}
+    return {"self-test": self_test, **additions}
 
 
 def case_outcome(result: Result) -> Outcome:
@@ -79,10 +87,10 @@ def sandbox_case(need: str, rig: Rig) -> Outcome:
         command = SANDBOX_NEEDS[need]
         return attempt(lambda _: case_outcome(rig.start(*rig.prefix("tcp", setup), *command)), rig)
 
-    inside = run(Setup(True, rig.setup.host_gates))
+    inside = run(Setup())
     if inside.verdict == "ok":
         return Outcome("ok", f"answer sandbox.{need} works")
-    outside = run(Setup(False, rig.setup.host_gates))
+    outside = run(Setup(sandbox=False))
     if inside.verdict == "late" or outside.verdict == "late":
         return Outcome("late", inside.detail)
     word = "works_only_outside" if outside.verdict == "ok" else "fails_outside_too"

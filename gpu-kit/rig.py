@@ -32,14 +32,9 @@ class Setup:
     """How the daemon runs."""
 
     sandbox: bool = True
-    host_gates: bool = False
-
-    def variables(self) -> dict[str, str]:
-        return {"VGPU_GATES": "host"} if self.host_gates else {}
 
     def __str__(self) -> str:
-        words = [*map("=".join, self.variables().items()), "vgpud"]
-        return " ".join(words if self.sandbox else [*words, "--sandbox no"])
+        return "vgpud" if self.sandbox else "vgpud --sandbox no"
 
 
 class Rig:
@@ -75,7 +70,7 @@ class Rig:
         return daemon
 
     def _start(self, setup: Setup, dry_run: bool) -> harness.Daemon | str:
-        env = {**setup.variables(), **(DRY_RUN if dry_run else {})}
+        env = DRY_RUN if dry_run else {}
         options = [] if setup.sandbox else ["--sandbox", "no"]
         try:
             key = harness.make_key(self.folder / f"key{len(self._daemons)}")

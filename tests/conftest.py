@@ -30,6 +30,22 @@ def start_daemon(key):
         yield lambda *args, **kwargs: stack.enter_context(harness.Daemon(key, *args, **kwargs))
 
 
+@pytest.fixture
+def start_with_host_gates(start_daemon, tmp_path):
+    """Starts a daemon whose self-test saw waits for values fail. They work for its programs."""
+
+    def start(env=None):
+        broken = tmp_path / "broken"
+        broken.touch()
+        env = {"BROKEN": "no-waits", "BROKEN_WHILE": str(broken), **(env or {})}
+        daemon = start_daemon(harness.BROKEN_DRIVER, env)
+        broken.unlink()
+        assert "held by host functions" in daemon.log()
+        return daemon
+
+    return start
+
+
 @pytest.fixture(scope="session")
 def guests():
     """One guest of each kernel, on one Ethernet. Each has the module, and a vgpud with two GPUs.

@@ -21,6 +21,7 @@ VGPUCTL = BUILD / "bin/vgpuctl"
 LIBCUDA = BUILD / "lib/vgpu/libcuda.so.1"
 NULL_DRIVER = str(BUILD / "lib/vgpu/libvgpu-null.so")
 APPS = BUILD / "tests/apps"
+BROKEN_DRIVER = str(APPS / "shims/broken.so")
 CONFORMANCE = APPS / "conformance"
 SOCKET_LINKS = ("tcp", "tls")
 LINKS = (*SOCKET_LINKS, "shm")

@@ -24,13 +24,13 @@ def direct():
     return digests(run_on_cpu(CONFORMANCE, "--direct", CASES, **{**OPTIONS, "env": env}))
 
 
-@pytest.mark.parametrize("gates", ["", "host"], ids=["stream-gates", "host-gates"])
-def test_a_link_gives_the_same_bytes(direct, start_daemon, any_link, gates):
-    daemon = start_daemon(env={"VGPU_CPU_STRESS": "2", "VGPU_GATES": gates})
+@pytest.mark.parametrize("start", ["start_daemon", "start_with_host_gates"])
+def test_a_link_gives_the_same_bytes(direct, request, any_link, start):
+    daemon = request.getfixturevalue(start)(env={"VGPU_CPU_STRESS": "2"})
     assert digests(daemon.run(CONFORMANCE, CASES, link=any_link, **OPTIONS)) == direct
 
 
-def test_the_ordering_rules_hold_with_host_functions_as_gates(start_daemon):
-    daemon = start_daemon(env={"VGPU_GATES": "host"})
+def test_the_ordering_rules_hold_with_host_functions_as_gates(start_with_host_gates):
+    daemon = start_with_host_gates()
     cases = ["async.*", "random.*", "graph_host.*", "shared.*", "callback.[hinr]*"]
     assert " 0 failed" in output(daemon.run(CONFORMANCE, "--quick", *cases))

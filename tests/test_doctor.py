@@ -29,7 +29,7 @@ def test_a_sound_setup_passes_and_starts_no_worker(start_daemon):
     daemon = start_daemon()
     assert unhurried(doctor(daemon.key, daemon.gpu())) == {}
     checks = json.loads(output(daemon.run(VGPUCTL, "doctor", "--json")))["checks"]
-    names = ["library", "module", "memlock", "key", "host", "latency", "rdma"]
+    names = ["library", "module", "memlock", "key", "host", "driver", "latency", "rdma"]
     assert [check["check"] for check in checks] == names
     assert daemon.status()["hosts"][0]["totals"]["clients"] == 0
     assert "refused" not in daemon.log()

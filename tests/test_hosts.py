@@ -312,9 +312,11 @@ def test_a_host_agrees_to_no_feature_of_a_newer_client(daemon, start_daemon):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lacking", [0, 1])
-def test_with_a_host_whose_streams_cannot_wait_the_caller_does(daemon, start_daemon, lacking):
+def test_with_a_host_whose_streams_cannot_wait_the_caller_does(
+    daemon, start_with_host_gates, lacking
+):
     gpus = [daemon.gpu()]
-    gpus.insert(lacking, start_daemon(env={"VGPU_GATES": "host"}).gpu())
+    gpus.insert(lacking, start_with_host_gates().gpu())
     cases = ["across.a*", "across.large_*", "across.the_default_*", "across.threads_*"]
     assert_cases_pass(daemon.run(CONFORMANCE, *cases, gpus=gpus))
 

@@ -171,6 +171,7 @@ def test_each_option_of_the_daemon_is_a_setting_in_its_man_page(prefix):
     assert {f"--{name}" for name in settings} == options_in(help_of("vgpud")) - {
         "--config",
         "--check",
+        "--self-test",
     }
 
 

@@ -15,6 +15,7 @@ from harness import APPS, BUILD, output, run
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 INVALID_VALUE, INVALID_IMAGE, INVALID_PTX, INVALID_HANDLE, NOT_SUPPORTED = 1, 200, 218, 400, 801
+ALREADY_MAPPED = 208
 HELLO, CONTEXT_OPEN, LOAD, LAUNCH, UPLOAD, DOWNLOAD, SHARE, TENSOR_MAP = 1, 2, 4, 5, 6, 7, 8, 19
 MEMCPY_ASYNC, MEMCPY_3D_ASYNC, ON_HOST = 210, 211, 1
 CHANGES, OUTPUT = 17, 39
@@ -70,7 +71,7 @@ DEVICE_SLICE, PINNED_SLICE = 0x110000000000, 0x120000000000
 if BUILD.name == "tsan":
     DEVICE_SLICE, PINNED_SLICE = 0x550000000000, 0x554500000000
 GREETING = [
-    calls(call(HELLO, struct.pack("<5Q8x", 0, DEVICE_SLICE, 64 * GIB, PINNED_SLICE, GIB), 0)),
+    calls(call(HELLO, struct.pack("<3Q16x2Q8x", 0, DEVICE_SLICE, 64 * GIB, PINNED_SLICE, GIB), 0)),
     calls(call(CONTEXT_OPEN, struct.pack("<QiII12x", CONTEXT, 0, 0, 1), 0)),
 ]
 
@@ -138,6 +139,13 @@ def test_what_a_worker_takes(name, tmp_path):
         assert re.search(f"dropped a client: .*{expected}", result.stderr)
     else:
         assert results[-2:] == [expected, NOT_SUPPORTED], "the target's own last call follows"
+
+
+@pytest.mark.skipif(BUILD.name in ("asan", "tsan"), reason="a sanitizer has its own layout")
+def test_a_worker_that_maps_upwards_asks_for_a_slice_that_it_can_reach(tmp_path):
+    (tmp_path / "input").write_bytes(b"\0" + GREETING[0])
+    result = run("setarch", "--addr-compat-layout", FUZZ / "frames", tmp_path / "input")
+    assert output(result).startswith(f"result {ALREADY_MAPPED}")
 
 
 @pytest.mark.parametrize(("kind", "limit"), [(REPLY, 256 * MIB), (OUTPUT, 256 * KIB)])

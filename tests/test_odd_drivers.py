@@ -9,7 +9,7 @@ import pytest
 from harness import APPS, CONFORMANCE, Daemon, output
 
 # Below every slice, so free in a worker.
-STRAY = 0x20_0000_0000
+STRAY = 0x2_0000_0000
 SLOT = 2 << 20
 OUT_OF_MEMORY, NOT_SUPPORTED = 2, 801
 

@@ -51,6 +51,13 @@ struct slice {
 	uint64_t size;
 };
 
+/* The addresses that a client and a worker agree on: slice.h. */
+struct slices {
+	struct slice device;
+	struct slice low; /* of the device too; it may be empty */
+	struct slice pinned;
+};
+
 /* What a client and a worker may have or lack. One is in use only if both ends have it. */
 enum feature {
 	FEATURE_FREE_STREAMS = 1 << 0, /* a stream that waits for the client holds up no other */
@@ -61,8 +68,7 @@ enum feature {
 /* The first call. CUDA_ERROR_ALREADY_MAPPED asks for it again, with another device slice. */
 struct hello_request {
 	uint64_t features; /* unknown ones are ignored */
-	struct slice device;
-	struct slice pinned;
+	struct slices slices;
 	uint32_t host;		  /* for the handles that the worker names */
 	uint16_t max_connections; /* CUDA_DEVICE_MAX_CONNECTIONS, or 0 */
 	uint16_t eager_loading;	  /* CUDA_MODULE_LOADING=EAGER */

@@ -14,6 +14,11 @@
  * room for the executable that lies below wherever Linux may put that.
  */
 #define NARROW_REGION ((struct slice){ 0x550000000000, 0x5500000000 })
+/*
+ * NVIDIA's driver has a block of its own from 8 GiB up to here, and puts pools and reservations in
+ * the first gap after it: in every process at the same addresses.
+ */
+#define LOW_REGION ((struct slice){ 0x302000000, 0x10000000000 - 0x302000000 })
 
 static inline uint64_t slice_end(struct slice slice)
 {
@@ -28,6 +33,11 @@ static inline bool slice_has(struct slice slice, uint64_t address)
 static inline bool slice_covers(struct slice outer, struct slice inner)
 {
 	return slice_has(outer, inner.start) && inner.size <= slice_end(outer) - inner.start;
+}
+
+static inline bool slices_have_on_device(const struct slices *slices, uint64_t address)
+{
+	return slice_has(slices->device, address) || slice_has(slices->low, address);
 }
 
 #endif

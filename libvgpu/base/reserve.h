@@ -37,4 +37,13 @@ static inline bool vgpu_is_vacant(uint64_t start, uint64_t size)
 	return true;
 }
 
+/* Returns whether to go on. */
+typedef bool vgpu_gap_visitor(uint64_t start, uint64_t size, void *argument);
+
+/*
+ * Visits the free ranges between two addresses, lowest first, but not the stack's room to grow.
+ * False without /proc.
+ */
+bool vgpu_visit_gaps(uint64_t from, uint64_t to, vgpu_gap_visitor *visit, void *argument);
+
 #endif

@@ -10,8 +10,6 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define ARENA_SIZE (256 * MIB)
-/* Pools on GPUs start at one address in every process. So do these, if it is free. */
-#define POOL_ADDRESS ((void *)0x7e0000000000)
 
 struct cpu_arena {
 	uint64_t start;
@@ -25,17 +23,18 @@ struct cpu_arena {
 static struct cpu_list arenas;
 static void *by_address;
 
-static void *map_pages(void *hint, size_t size, int protection)
+static void *map_pages(size_t size)
 {
-	void *pages = mmap(hint, size, protection, ANONYMOUS, -1, 0);
+	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
 
 	return pages == MAP_FAILED ? NULL : pages;
 }
 
 static struct cpu_arena *create_arena(size_t size, bool for_pools)
 {
-	void *addresses = map_pages(for_pools ? POOL_ADDRESS : NULL, size, PROT_NONE);
-	void *host = addresses ? map_pages(NULL, size, PROT_READ | PROT_WRITE) : NULL;
+	void *addresses =
+		(void *)(for_pools ? cpu_reserve_low : cpu_reserve_anywhere)(size, CPU_PAGE_SIZE);
+	void *host = addresses ? map_pages(size) : NULL;
 	struct cpu_arena *arena;
 
 	if (!host) {
@@ -77,7 +76,7 @@ static bool place(struct cpu_memory *memory)
 	if (memory->kind == CPU_MEMORY_MANAGED)
 		return cpu_managed_map(memory, footprint(memory));
 	if (memory->kind == CPU_MEMORY_PINNED) {
-		memory->host = map_pages(NULL, footprint(memory), PROT_READ | PROT_WRITE);
+		memory->host = map_pages(footprint(memory));
 		memory->start = (uintptr_t)memory->host;
 		return memory->host;
 	}

@@ -95,6 +95,10 @@ static inline char *cpu_memory_bytes(const struct cpu_memory *memory, uint64_t a
 	return memory->host + (address - memory->start);
 }
 
+/* These take addresses, and no memory. They return 0 if there is no room. */
+uint64_t cpu_reserve_anywhere(size_t size, size_t alignment);
+uint64_t cpu_reserve_low(size_t size, size_t alignment);
+
 /* Maps managed memory twice: at its address for the host, and elsewhere for the device. */
 bool cpu_managed_map(struct cpu_memory *memory, size_t size);
 /* After the device has written a range: by its addresses if it is read mostly, or by its bytes. */

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/reserve.h"
 #include "cpu/memory.h"
 
 #define GRANULARITY (2 * MIB)
@@ -181,25 +182,12 @@ CALL(cuMemGetAllocationPropertiesFromHandle, NEEDS_INIT, CUmemAllocationProp *pr
 	return ANSWER(properties, physical->properties);
 }
 
-/* At @hint if that is free, else anywhere. Returns 0 if there is no room. */
+/* At @hint if that is free. Returns 0 if there is no room. */
 static uintptr_t reserve(uintptr_t hint, size_t size, size_t alignment)
 {
-	char *pages;
-	size_t lead;
-
-	if (hint && hint % alignment == 0 &&
-	    mmap((void *)hint, size, PROT_NONE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
-		    MAP_FAILED)
+	if (hint && hint % alignment == 0 && vgpu_reserve(hint, size))
 		return hint;
-	pages = size + alignment > size ? mmap(NULL, size + alignment, PROT_NONE, ANONYMOUS, -1, 0)
-					: MAP_FAILED;
-	if (pages == MAP_FAILED)
-		return 0;
-	lead = ALIGN_UP((uintptr_t)pages, alignment) - (uintptr_t)pages;
-	if (lead)
-		munmap(pages, lead);
-	munmap(pages + lead + size, alignment - lead);
-	return (uintptr_t)pages + lead;
+	return cpu_reserve_low(size, alignment);
 }
 
 CALL(cuMemAddressReserve, NEEDS_INIT, CUdeviceptr *address, size_t size, size_t alignment,
@@ -213,7 +201,7 @@ CALL(cuMemAddressReserve, NEEDS_INIT, CUdeviceptr *address, size_t size, size_t 
 	start = reserve(hint, size, MAX(alignment, GRANULARITY));
 	if (!start)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	host = reserve(0, size, CPU_PAGE_SIZE);
+	host = cpu_reserve_anywhere(size, CPU_PAGE_SIZE);
 	if (!host) {
 		munmap((void *)start, size);
 		return CUDA_ERROR_OUT_OF_MEMORY;

@@ -6,6 +6,7 @@
 #include "api/slice.h"
 #include "base/log.h"
 #include "base/reserve.h"
+#include "stray.h"
 
 #define LARGEST_SLICE (4096 * GIB)
 /* How far the mappings that Linux places for a process may spread. */
@@ -13,21 +14,22 @@
 /* A slice is reserved in these steps, so that many allocations take few calls and few mappings. */
 #define GRANULE (32 * MIB)
 
-/* Pages where a driver has put something, and no granule can be had. They stay that host's. */
-struct stray {
-	uint64_t start;
-	uint64_t end;
-	struct host *host;
-	struct stray *next;
-};
-
-static struct slice region, pinned;
+static struct slice region, low, pinned;
 static uint64_t slice_size;
-static _Atomic uint64_t next_start, next_pinned;
+static _Atomic uint64_t slices_offered, next_pinned;
 
 static pthread_mutex_t claiming = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint64_t *granules; /* a bit for each of the region that is reserved */
-static struct stray *_Atomic strays;
+static _Atomic uint64_t *granules; /* a bit for each that is reserved */
+
+/* Java and Go keep their heaps among the low addresses, and AddressSanitizer takes them all. */
+static bool keep_largest(uint64_t start, uint64_t size, void *argument)
+{
+	uint64_t first = ALIGN_UP(start, GRANULE), end = ALIGN_DOWN(start + size, GRANULE);
+
+	if (end > first + low.size)
+		low = (struct slice){ first, end - first };
+	return true;
+}
 
 bool address_init(unsigned int host_count)
 {
@@ -39,9 +41,16 @@ bool address_init(unsigned int host_count)
 	pinned.start = slice_end(region) - pinned.size;
 	slice_size = (region.size - pinned.size) / (host_count + spare_slices);
 	slice_size = MIN(LARGEST_SLICE, ALIGN_DOWN(slice_size, GIB));
-	next_start = region.start;
-	granules = calloc(DIV_ROUND_UP(region.size / GRANULE, 64), sizeof(*granules));
+	vgpu_visit_gaps(LOW_REGION.start, slice_end(LOW_REGION), keep_largest, NULL);
+	granules = calloc(DIV_ROUND_UP(slice_end(region) / GRANULE, 64), sizeof(*granules));
 	return granules;
+}
+
+struct slice address_low_slice(const struct host *host)
+{
+	uint64_t size = ALIGN_DOWN(low.size / machine.host_count, GRANULE);
+
+	return (struct slice){ low.start + host->index * size, size };
 }
 
 /* With no limit on the stack, Linux puts libraries and new mappings into the wide region. */
@@ -52,13 +61,14 @@ static bool is_crowded(struct slice slice)
 		(uintptr_t)&region);
 }
 
+/* The highest first: where Linux maps upwards, a worker cannot get the lowest. */
 bool address_next_slice(struct slice *slice)
 {
-	uint64_t start;
+	uint64_t depth;
 
-	while ((start = atomic_fetch_add(&next_start, slice_size)) + slice_size <= pinned.start) {
-		*slice = (struct slice){ start, slice_size };
-		/* A driver fills it from the top. */
+	while ((depth = ++slices_offered * slice_size) <= pinned.start - region.start) {
+		*slice = (struct slice){ pinned.start - depth, slice_size };
+		/* A driver mostly fills it from the top. */
 		if (!is_crowded(*slice) && vgpu_is_vacant(slice_end(*slice) - GRANULE, GRANULE))
 			return true;
 	}
@@ -148,14 +158,14 @@ bool address_is_spare_pinned(uint64_t address)
 
 static bool is_reserved(uint64_t address)
 {
-	uint64_t index = (address - region.start) / GRANULE;
+	uint64_t index = address / GRANULE;
 
 	return granules[index / 64] >> index % 64 & 1;
 }
 
 static void flip_granules(uint64_t start, uint64_t end)
 {
-	for (uint64_t i = (start - region.start) / GRANULE; i < (end - region.start) / GRANULE; i++)
+	for (uint64_t i = start / GRANULE; i < end / GRANULE; i++)
 		granules[i / 64] ^= 1ULL << i % 64;
 }
 
@@ -172,7 +182,7 @@ static uint64_t end_of_run(uint64_t start, uint64_t end)
 static struct host *host_of_slice(uint64_t address)
 {
 	for (unsigned int i = 0; i < machine.host_count; i++)
-		if (slice_has(machine.hosts[i].slice, address))
+		if (slices_have_on_device(&machine.hosts[i].slices, address))
 			return &machine.hosts[i];
 	return NULL;
 }
@@ -183,11 +193,8 @@ struct host *address_owner(uint64_t address)
 
 	if (host && is_reserved(address))
 		return host;
-	for (const struct stray *stray = strays; stray; stray = stray->next)
-		if (address >= stray->start && address < stray->end)
-			return stray->host;
 	/* A kernel can learn an address that no call has returned. */
-	return host && !is_mapped(address) ? host : NULL;
+	return stray_owner(address) ?: (host && !is_mapped(address) ? host : NULL);
 }
 
 static bool overlaps(struct slice slice, uint64_t start, uint64_t end)
@@ -197,51 +204,35 @@ static bool overlaps(struct slice slice, uint64_t start, uint64_t end)
 
 static bool is_promised_to_another(const struct host *host, uint64_t start, uint64_t end)
 {
-	for (unsigned int i = 0; i < machine.host_count; i++)
-		if (&machine.hosts[i] != host && overlaps(machine.hosts[i].slice, start, end))
+	for (const struct host *other = machine.hosts; other < machine.hosts + machine.host_count;
+	     other++)
+		if (other != host && (overlaps(other->slices.device, start, end) ||
+				      overlaps(other->slices.low, start, end)))
 			return true;
 	return overlaps(pinned, start, end);
 }
 
-static bool add_stray(struct host *host, uint64_t start, uint64_t end)
+static struct slice slice_at_or_above(const struct host *host, uint64_t address)
 {
-	struct stray *stray;
-
-	if (is_promised_to_another(host, start, end)) {
-		errno = EEXIST;
-		return false;
-	}
-	stray = malloc(sizeof(*stray));
-	if (!stray || !vgpu_reserve(start, end - start)) {
-		free(stray);
-		return false;
-	}
-	*stray = (struct stray){ .start = start, .end = end, .host = host, .next = strays };
-	strays = stray;
-	return true;
+	return address < slice_end(host->slices.low) ? host->slices.low : host->slices.device;
 }
 
 /* These claim what they can from @start, and return where that ends; or 0. */
 static uint64_t claim_pages(struct host *host, uint64_t start, uint64_t end)
 {
-	for (const struct stray *stray = strays; stray; stray = stray->next) {
-		if (stray->host == host && start >= stray->start && start < stray->end)
-			return stray->end;
-		if (stray->host == host && start < stray->start)
-			end = MIN(end, stray->start);
-	}
-	return add_stray(host, start, end) ? end : 0;
+	errno = EEXIST;
+	return is_promised_to_another(host, start, end) ? 0 : stray_claim(host, start, end);
 }
 
 static uint64_t claim_some(struct host *host, uint64_t start, uint64_t end)
 {
+	struct slice slice = slice_at_or_above(host, start);
 	uint64_t first = ALIGN_DOWN(start, GRANULE), last;
 
-	if (!slice_has(host->slice, start))
-		return claim_pages(host, start,
-				   start < host->slice.start ? MIN(end, host->slice.start) : end);
+	if (!slice_has(slice, start))
+		return claim_pages(host, start, start < slice.start ? MIN(end, slice.start) : end);
 
-	last = end_of_run(first, MIN(end, slice_end(host->slice)));
+	last = end_of_run(first, MIN(end, slice_end(slice)));
 	if (is_reserved(first))
 		return last;
 	if (!vgpu_reserve(first, last - first))
@@ -271,7 +262,8 @@ void address_release(struct host *host, uint64_t start, uint64_t size)
 {
 	uint64_t end = ALIGN_DOWN(start + size, GRANULE), next;
 
-	if (size < GRANULE || !slice_covers(host->slice, (struct slice){ start, size }))
+	if (size < GRANULE ||
+	    !slice_covers(slice_at_or_above(host, start), (struct slice){ start, size }))
 		return;
 
 	pthread_mutex_lock(&claiming);

@@ -13,6 +13,8 @@
 bool address_init(unsigned int host_count);
 /* Another slice to offer to a host. */
 bool address_next_slice(struct slice *slice);
+/* Its share of the low addresses that were free at the start. */
+struct slice address_low_slice(const struct host *host);
 
 /* Pinned memory lies in its lower half. The upper is only ever mapped in workers. */
 struct slice address_pinned_slice(void);

@@ -88,7 +88,7 @@ static uint64_t meet(const struct pair *pair, struct host *one, struct host *oth
 			VGPU_PEER_PORT_MAX);
 	else
 		vgpu_log(
-			"%s makes no direct copies to other hosts, so they pass through this machine, which is slower; upgrade its vgpud, or check VGPU_PEER_LINK and VGPU_GATES there",
+			"%s makes no direct copies to other hosts, so they pass through this machine, which is slower; check its --peer-link, and what \"vgpuctl doctor\" says of it",
 			unable->connection.name);
 	return IMPOSSIBLE;
 }

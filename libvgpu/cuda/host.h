@@ -19,7 +19,7 @@ struct host_locks {
 struct host {
 	unsigned int index;
 	uint64_t features; /* those that both ends have */
-	struct slice slice;
+	struct slices slices;
 	struct connection connection;
 	struct host_locks locks;
 	struct memo memo;

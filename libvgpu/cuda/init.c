@@ -95,20 +95,20 @@ static CUresult greet(struct host *host, struct call *call)
 {
 	struct hello_request request = {
 		.features = OWN_FEATURES,
-		.pinned = address_pinned_slice(),
+		.slices = { .low = address_low_slice(host), .pinned = address_pinned_slice() },
 		.host = host->index,
 		.max_connections = MIN(number_in("CUDA_DEVICE_MAX_CONNECTIONS"), UINT16_MAX),
 		.eager_loading = machine.loads_eagerly,
 	};
 	CUresult result = CUDA_ERROR_ALREADY_MAPPED;
 
-	while (result == CUDA_ERROR_ALREADY_MAPPED && address_next_slice(&request.device)) {
+	while (result == CUDA_ERROR_ALREADY_MAPPED && address_next_slice(&request.slices.device)) {
 		*call = (struct call){ .number = OP_HELLO,
 				       .request = { { &request, sizeof(request) } } };
 		result = connection_call(&host->connection, 0, call);
 	}
 	if (!result)
-		host->slice = request.device;
+		host->slices = request.slices;
 	else if (result == CUDA_ERROR_ALREADY_MAPPED)
 		vgpu_log(
 			"found no addresses that are free both here and on %s; start the program again",

@@ -40,7 +40,7 @@ static void note_addresses(const struct iovec *reply)
 	const uint64_t *words = reply->iov_base;
 
 	for (size_t i = 0; i < reply->iov_len / sizeof(*words); i++)
-		if (slice_has(WIDE_REGION, words[i]))
+		if (slice_has(WIDE_REGION, words[i]) || slice_has(LOW_REGION, words[i]))
 			addresses[address_count++ % MAX_ADDRESSES] = words[i];
 }
 

@@ -218,6 +218,29 @@ static void check_rdma(struct doctor *doctor, const struct vgpu_roster_host *hos
 		       error.text);
 }
 
+/* Only the steps that are in trouble have a line of their own. */
+static void check_driver(struct doctor *doctor, const char *name, const json_t *steps)
+{
+	size_t passed = 0, troubles = 0;
+
+	for (size_t i = 0; i < json_array_size(steps); i++) {
+		const json_t *step = json_array_get(steps, i);
+		const char *result = field_text(step, "result");
+		bool is_fault = !strcmp(result, "fault");
+
+		passed += !strcmp(result, "ok");
+		if (!is_fault && strcmp(result, "warning") != 0)
+			continue;
+		troubles++;
+		record(doctor, "driver", is_fault ? FAULT : WARNING, "self-test of %s, %s: %s",
+		       name, field_text(step, "step"), field_text(step, "detail"));
+	}
+	if (!troubles)
+		record(doctor, "driver", OK,
+		       "%s passed %zu steps of its self-test, and skipped %zu", name, passed,
+		       json_array_size(steps) - passed);
+}
+
 static void check_host(struct doctor *doctor, const struct vgpu_roster_host *host,
 		       struct vgpu_answer *answer)
 {
@@ -241,6 +264,7 @@ static void check_host(struct doctor *doctor, const struct vgpu_roster_host *hos
 	else
 		record(doctor, "host", OK, "%s answers, and runs vgpud %s", name,
 		       field_text(report, "version"));
+	check_driver(doctor, name, field(report, "self_test"));
 	check_latency(doctor, &host->endpoint);
 	check_rdma(doctor, host, answer, report);
 	json_decref(report);

@@ -2,10 +2,11 @@
 -include tools/vgpud/worker/build.mk
 
 VGPUD := $(B)/bin/vgpud
-VGPUD_OBJECTS := $(call objects,$(wildcard tools/vgpud/*.c tools/common/*.c))
+VGPUD_OBJECTS := $(call objects,$(wildcard tools/vgpud/*.c tools/vgpud/self_test/*.c tools/common/*.c))
 
 all: $(VGPUD)
 
+$(VGPUD_OBJECTS): | $(API_FILES)
 $(WORKER_OBJECTS): VGPU_CFLAGS += $(FAST_PATH_CFLAGS)
 
 $(VGPUD): $(VGPUD_OBJECTS) $(WORKER_OBJECTS) $(LIBLINK) $(LIBBASE)

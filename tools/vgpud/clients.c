@@ -15,6 +15,7 @@
 #include "tools/vgpud/clients.h"
 #include "tools/vgpud/report.h"
 #include "tools/vgpud/sandbox.h"
+#include "tools/vgpud/spawn.h"
 
 #define ROUND_MS 2000
 
@@ -65,18 +66,13 @@ static int show_only_granted(const struct ticket *ticket)
 	return setenv("CUDA_VISIBLE_DEVICES", list, 1);
 }
 
-/* A new image, so that the worker's memory holds neither the key nor other clients' pages. */
 static _Noreturn void execute_worker(const struct host *host, const struct ticket *ticket,
 				     const struct vgpu_key *key, int page_fd)
 {
-	char number[16];
-
-	snprintf(number, sizeof(number), "%d", page_fd);
 	if (!show_only_granted(ticket) && !sandbox_choose_cache(key) &&
-	    !fcntl(page_fd, F_SETFD, 0) && !fcntl(ticket->fd, F_SETFD, 0) &&
-	    !fcntl(ticket->account_fd, F_SETFD, 0) &&
+	    !fcntl(ticket->fd, F_SETFD, 0) && !fcntl(ticket->account_fd, F_SETFD, 0) &&
 	    (ticket->image_cache_fd < 0 || !fcntl(ticket->image_cache_fd, F_SETFD, 0)))
-		execl("/proc/self/exe", "vgpud", SESSION_OPTION, number, host->driver, NULL);
+		spawn_execute(SESSION_OPTION, page_fd, host->driver);
 	vgpu_log("cannot execute a worker for %s: %m", ticket->peer.name);
 	_exit(EXIT_FAILURE);
 }
@@ -97,6 +93,7 @@ static void fill_page(const struct host *host, const struct client *client,
 	page->link = ticket->link;
 	page->started = client->started;
 	page->listening = host->listening;
+	page->findings = host->self_test.findings;
 	memcpy(page->key_name, client->tenant->name, sizeof(page->key_name));
 	memcpy(page->key_seal, client->tenant->seal, sizeof(page->key_seal));
 
@@ -112,7 +109,7 @@ static void fill_page(const struct host *host, const struct client *client,
 static pid_t start_worker(struct clients *clients, struct client *client,
 			  const struct ticket *ticket)
 {
-	int fd = host_create_memory("vgpu-session", sizeof(*client->page));
+	int fd = spawn_create_memory("vgpu-session", sizeof(*client->page));
 	pid_t child = -1;
 
 	client->page = mmap(NULL, sizeof(*client->page), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

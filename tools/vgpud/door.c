@@ -295,14 +295,14 @@ struct vgpu_link *door_attend(struct session_page *page, struct vgpu_link *carri
 	door.page = page;
 	door.daemon_pid = getppid();
 	note_arrival(ticket, arrival);
-	if ((ticket->grace_seconds && (door.daemon = tool_watch_process(door.daemon_pid)) < 0) ||
-	    !keep_link(ticket, carrier) ||
+	door.daemon = ticket->grace_seconds ? tool_watch_process(door.daemon_pid) : -1;
+	if (!keep_link(ticket, carrier) ||
 	    (errno = vgpu_thread_start("vgpu-door", run_door, NULL))) {
 		vgpu_fail(error, "cannot start a thread to wait for it: %m");
 		return NULL;
 	}
-	/* Until now, the daemon's end would have been this process's too. */
-	if (ticket->grace_seconds)
+	/* Until now, the daemon's end would have been this process's too. In gVisor it stays so. */
+	if (door.daemon >= 0)
 		prctl(PR_SET_PDEATHSIG, 0);
 	return door.link ?: carrier;
 }

@@ -10,13 +10,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "tools/common/tool.h"
 #include "tools/vgpud/host.h"
 #include "tools/vgpud/sandbox.h"
+#include "tools/vgpud/spawn.h"
 
 #define NVIDIA_DRIVER "libcuda.so.1"
 #define CPU_DRIVER "lib/vgpu/libvgpu-cpu.so"
 #define PROBE_SECONDS 300
+#define SILENT_SECONDS 5
 
 _Static_assert(VGPU_MAX_HOST_GPUS <= 64, "a ticket has a bit for each GPU");
 
@@ -68,10 +71,13 @@ void host_set_identity(struct host *host, const struct vgpu_endpoint *listening)
 /* A loaded driver would be inherited, unusable, by every child. So a child does the asking. */
 static int probe_in_child(struct host *host, struct probe *probe, unsigned int sandbox)
 {
+	uint64_t start = vgpu_now_ns();
+	int status, life[2];
 	pid_t child;
-	int status;
 
 	probe->count = 0;
+	if (pipe2(life, O_CLOEXEC))
+		return vgpu_fail(&probe->error, "cannot make a pipe: %m");
 	child = tool_fork(SIGKILL);
 	if (!child) {
 		explicit_bzero(probe->key, sizeof(*probe->key));
@@ -82,8 +88,15 @@ static int probe_in_child(struct host *host, struct probe *probe, unsigned int s
 			worker_probe(host->driver, probe->gpus, VGPU_MAX_HOST_GPUS, &probe->error);
 		_exit(EXIT_SUCCESS);
 	}
+	close(life[1]);
+	if (spawn_await_byte(life[0], SILENT_SECONDS * NSEC_PER_SEC) == SPAWN_LATE)
+		vgpu_log(
+			"%s has not started in %d s, and has %d in all; run nvidia-persistenced, or read dmesg if it hangs",
+			host->driver, SILENT_SECONDS, PROBE_SECONDS);
+	close(life[0]);
 	if (child < 0 || waitpid(child, &status, 0) < 0)
 		return vgpu_fail(&probe->error, "cannot start a process: %m");
+	host->driver_start_ns = vgpu_now_ns() - start;
 	if (WIFSIGNALED(status))
 		return vgpu_fail(&probe->error, "%s failed while listing its GPUs: %s",
 				 host->driver, strsignal(WTERMSIG(status)));
@@ -146,16 +159,4 @@ void host_probe(struct host *host, const struct settings *settings, struct vgpu_
 		gpu->name[sizeof(gpu->name) - 1] = '\0';
 		vgpu_make_printable(gpu->name);
 	}
-}
-
-int host_create_memory(const char *name, size_t size)
-{
-	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-
-	if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
-			fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))) {
-		close(fd);
-		return -1;
-	}
-	return fd;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What this daemon serves. Fixed once it is ready. */
+/* What this daemon serves. Fixed once it is ready, but for the self-test. */
 #ifndef VGPUD_HOST_H
 #define VGPUD_HOST_H
 
@@ -7,6 +7,7 @@
 
 #include "link/handshake.h"
 #include "tools/vgpud/account.h"
+#include "tools/vgpud/self_test/self_test.h"
 #include "tools/vgpud/settings.h"
 #include "tools/vgpud/worker/worker.h"
 
@@ -26,6 +27,8 @@ struct host {
 	char driver[PATH_MAX];
 	unsigned int gpu_count;
 	struct worker_gpu gpus[VGPU_MAX_HOST_GPUS];
+	uint64_t driver_start_ns;
+	struct self_test self_test; /* the latest */
 };
 
 /* What an authenticated request was given. */
@@ -52,9 +55,6 @@ struct ticket {
 void host_choose_driver(struct host *host, const struct driver_choice *choice);
 void host_set_identity(struct host *host, const struct vgpu_endpoint *listening);
 void host_probe(struct host *host, const struct settings *settings, struct vgpu_key *key);
-
-/* A file in memory, whose size no worker can change under the feet of others; or -1. */
-int host_create_memory(const char *name, size_t size);
 
 /* A bit for each ordinal that @selector names. */
 uint64_t host_select(const struct host *host, const struct vgpu_selector *selector);

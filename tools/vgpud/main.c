@@ -18,6 +18,7 @@
 #include "tools/vgpud/adopt.h"
 #include "tools/vgpud/desk.h"
 #include "tools/vgpud/door.h"
+#include "tools/vgpud/fitness.h"
 #include "tools/vgpud/lobby.h"
 #include "tools/vgpud/settings.h"
 
@@ -123,14 +124,18 @@ static int take_signals(int signals)
 	return 0;
 }
 
-static void collect_ended(struct clients *clients, struct desk *desk)
+static void collect_ended(struct host *host, struct clients *clients, struct desk *desk)
 {
 	pid_t ended;
 
 	/* If a worker has called at the desk, it must be turned away while it is still known. */
 	while ((ended = clients_next_ended(clients))) {
+		const struct client *client = clients_find(clients, ended);
+		bool was_worker = client && client->page;
+
 		desk_accept(desk);
 		clients_reap(clients, ended);
+		fitness_note_end(host, ended, was_worker);
 	}
 }
 
@@ -141,7 +146,8 @@ static int sooner(int one, int other)
 }
 
 /* Returns the signal that ended it. */
-static int serve(struct lobby *lobby, struct desk *desk, int listener, int signals)
+static int serve(struct host *host, struct lobby *lobby, struct desk *desk, int listener,
+		 int signals)
 {
 	enum {
 		SIGNALS,
@@ -169,7 +175,7 @@ static int serve(struct lobby *lobby, struct desk *desk, int listener, int signa
 			ending = take_signals(signals);
 			if (ending)
 				return ending;
-			collect_ended(clients, desk);
+			collect_ended(host, clients, desk);
 		}
 		if (!starved)
 			lobby_serve(lobby, watches + VISITORS);
@@ -199,11 +205,17 @@ int main(int argc, char **argv)
 		tool_die(EXIT_FAILURE, "cannot start OpenSSL; install it again");
 	if (argc == 4 && !strcmp(argv[1], SESSION_OPTION))
 		session_main(argv[2], argv[3]);
+	if (argc == 4 && !strcmp(argv[1], SELF_TEST_OPTION))
+		self_test_worker_main(argv[2], argv[3]);
 
 	settings_load(&settings, argc, argv);
 	host.quiet = settings.quiet;
 	host.grace_seconds = settings.grace_seconds;
 	host_choose_driver(&host, &settings.driver);
+	if (settings.self_test) {
+		host_probe(&host, &settings, &key);
+		fitness_print(&host);
+	}
 	if (settings.metrics.host[0])
 		desk_start_exporter(&desk, open_listener(&settings.metrics, "--metrics"),
 				    settings.sandbox);
@@ -213,6 +225,7 @@ int main(int argc, char **argv)
 	listener = open_listener(&settings.listen, "--listen");
 	host_set_identity(&host, &settings.listen);
 	host_probe(&host, &settings, &key);
+	fitness_prove(&host);
 	clients_open(&clients, &host);
 	adopt_workers(&clients);
 	tenants_open(&clients.tenants, &key, settings.image_cache_mib * MIB);
@@ -225,12 +238,13 @@ int main(int argc, char **argv)
 	/* Keeps the key out of core dumps, and from debuggers of the same user. */
 	prctl(PR_SET_DUMPABLE, 0);
 	signals = open_signals();
+	fitness_follow_up(&host);
 	desk_open(&desk, &clients, settings.socket);
 	if (settings.metrics.host[0])
 		vgpu_log_at(LOG_INFO, "metrics are at http://%s/metrics", settings.metrics.name);
 	dprintf(STDOUT_FILENO, "vgpud: listening on %s\n", settings.listen.name);
 	sd_notify(true, "READY=1");
-	ending = serve(&lobby, &desk, listener, signals);
+	ending = serve(&host, &lobby, &desk, listener, signals);
 	desk_close(&desk);
 	clients_stop(&clients, ending == SIGTERM);
 	return EXIT_SUCCESS;

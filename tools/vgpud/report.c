@@ -225,6 +225,18 @@ static void add_rdma(json_t *report, int fd)
 			json_pack("{si si}", "port_min", RDMA_PORT_MIN, "port_max", RDMA_PORT_MAX));
 }
 
+static json_t *self_test_json(const struct self_test *test)
+{
+	json_t *lines = json_array();
+
+	for (const struct self_test_line *line = test->lines; line < test->lines + test->line_count;
+	     line++)
+		json_array_append_new(lines, json_pack("{ss ss ss}", "step", line->step, "result",
+						       self_test_grades[line->grade], "detail",
+						       line->detail.text));
+	return lines;
+}
+
 static int send_text(const struct ticket *ticket, char *text)
 {
 	uint64_t deadline = vgpu_now_ns() + SETUP_SECONDS * NSEC_PER_SEC;
@@ -250,6 +262,7 @@ int report_send(const struct clients *clients, const struct ticket *ticket)
 	if (!is_status) {
 		add_survey(field(report, "gpus"), clients->host, ticket->gpus);
 		add_rdma(report, ticket->fd);
+		json_object_set_new(report, "self_test", self_test_json(&clients->host->self_test));
 	}
 	apply_quota(field(report, "gpus"), ticket->tenant);
 

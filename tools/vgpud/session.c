@@ -2,15 +2,14 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "link/socket.h"
-#include "link/text.h"
 #include "tools/common/tool.h"
 #include "tools/vgpud/door.h"
 #include "tools/vgpud/sandbox.h"
+#include "tools/vgpud/spawn.h"
 #include "tools/vgpud/vigil.h"
 #include "tools/vgpud/welcome.h"
 #include "tools/vgpud/worker/image_cache.h"
@@ -41,17 +40,12 @@ static struct vgpu_link *start_link(struct session_page *page, struct vgpu_error
 
 void session_main(const char *page_fd, const char *driver)
 {
-	struct session_page *page = MAP_FAILED;
+	/* A later daemon finds the worker by its descriptor. */
+	struct session_page *page = spawn_map_page(page_fd, sizeof(*page));
 	struct vgpu_error error;
 	struct vgpu_link *link;
-	uint32_t fd;
 
-	if (!vgpu_number_parse(page_fd, INT_MAX, &fd) && fcntl(fd, F_GET_SEALS) > 0)
-		page = mmap(NULL, sizeof(*page), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (page == MAP_FAILED)
-		tool_die(EXIT_USAGE, "only vgpud itself starts workers; see \"vgpud --help\"");
-	/* It stays open, since a later daemon finds the worker by it. */
-	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	findings = page->findings;
 	fcntl(page->ticket.fd, F_SETFD, FD_CLOEXEC);
 	prctl(PR_SET_NAME, "vgpud-worker");
 	welcome_prepare(&page->ticket);

@@ -23,6 +23,7 @@ struct session_page {
 	char key_name[LOCAL_KEY_NAME_SIZE];
 	uint8_t key_seal[TENANT_SEAL_SIZE];
 	struct vgpu_usage usage;
+	struct findings findings;
 	struct ticket ticket;
 };
 

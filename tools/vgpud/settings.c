@@ -30,6 +30,7 @@ static const char help[] =
 	"  --config FILE         settings named as the options below, which win over them\n"
 	"                        (default: " CONFIG_FILE ", if it exists)\n"
 	"  --check               only look for mistakes in the settings\n"
+	"  --self-test           only try what workers need of the driver, and print the result\n"
 	"  --key FILE            the shared key, from \"vgpuctl keygen\"\n"
 	"                        (default: $VGPU_KEY_FILE, or " VGPU_DEFAULT_KEY_FILE ")\n"
 	"  --listen ADDR[:PORT]  default: every address, port 8478; port 0 takes a free one\n"
@@ -200,7 +201,7 @@ static const struct config_setting known_settings[SETTING_COUNT + 1] = {
 
 struct options {
 	const char *config;
-	bool check;
+	bool check, self_test;
 	const char *settings[SETTING_COUNT];
 };
 
@@ -220,6 +221,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "sandbox", required_argument, NULL, SANDBOX },
 		{ "config", required_argument, NULL, 'f' },
 		{ "check", no_argument, NULL, 'C' },
+		{ "self-test", no_argument, NULL, 'T' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
 		{ 0 },
@@ -234,6 +236,9 @@ static struct options parse_options(int argc, char **argv)
 			break;
 		case 'C':
 			options.check = true;
+			break;
+		case 'T':
+			options.self_test = true;
 			break;
 		case 'V':
 			tool_print_version();
@@ -282,6 +287,7 @@ void settings_load(struct settings *settings, int argc, char **argv)
 		if (value.text && known_settings[i].set(settings, &value, &error))
 			tool_die(EXIT_USAGE, "%s", error.text);
 	}
+	settings->self_test = options.self_test;
 	if (options.check)
 		tool_exit(EXIT_SUCCESS);
 }

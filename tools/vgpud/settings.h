@@ -18,6 +18,7 @@ struct settings {
 	char key[PATH_MAX];
 	struct vgpu_endpoint listen;
 	struct driver_choice driver;
+	bool self_test; /* and nothing else */
 	bool quiet;
 	bool sandbox;
 	uint32_t grace_seconds;

@@ -10,6 +10,7 @@
 #include "link/text.h"
 #include "tools/common/field.h"
 #include "tools/common/tool.h"
+#include "tools/vgpud/spawn.h"
 #include "tools/vgpud/tenant.h"
 
 static void tenant_put(struct tenant *tenant)
@@ -128,8 +129,8 @@ static struct tenant *tenant_create(const struct tenants *tenants, const struct 
 	*tenant = *terms;
 	tenant->references = 1;
 	tenant->image_cache_fd =
-		image_cache_size ? host_create_memory("vgpu-images", image_cache_size) : -1;
-	tenant->account_fd = host_create_memory("vgpu-account", sizeof(*tenant->account));
+		image_cache_size ? spawn_create_memory("vgpu-images", image_cache_size) : -1;
+	tenant->account_fd = spawn_create_memory("vgpu-account", sizeof(*tenant->account));
 	if (map_account(tenant) && (!image_cache_size || tenant->image_cache_fd >= 0) &&
 	    make_seal(tenant, &tenant->key, tenant->seal))
 		return tenant;

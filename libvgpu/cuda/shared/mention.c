@@ -77,7 +77,7 @@ static bool is_new(struct host *host, uint64_t address)
 	struct allocation in;
 	struct share share;
 
-	if (slice_has(host->slice, address))
+	if (slices_have_on_device(&host->slices, address))
 		return false;
 	if (share_look_up(host, address, &share))
 		return share.place == TWIN_JOINT && !share.mentioned;
@@ -107,7 +107,7 @@ bool shared_is_mentioned(struct host *host, const void *bytes, size_t size)
 /* No caller can be told of a failure, so a kernel that follows the address faults. */
 static CUresult share_in_passing(struct host *host, uint64_t address, bool is_before)
 {
-	if (!slice_has(host->slice, address))
+	if (!slices_have_on_device(&host->slices, address))
 		share_allocation(host, address, &(struct share *){ NULL });
 	return CUDA_SUCCESS;
 }

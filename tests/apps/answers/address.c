@@ -13,9 +13,7 @@
 		.type = CU_MEM_LOCATION_TYPE_DEVICE                                                \
 	}
 
-/* As a client with one host chooses them. */
-#define DEVICE_SLICE ((struct slice){ WIDE_REGION.start, 4096 * GIB })
-#define PINNED_SLICE ((struct slice){ slice_end(WIDE_REGION) - 2048 * GIB, 2048 * GIB })
+static struct slices slices;
 
 void session_abort(const char *reason)
 {
@@ -26,7 +24,7 @@ static void note_place(const char *topic, const char *allocator, CUdeviceptr add
 {
 	const char *region = address < WIDE_REGION.start ? "below" : "above";
 
-	answer(topic, allocator, slice_has(DEVICE_SLICE, address) ? "slice" : region, NULL);
+	answer(topic, allocator, slices_have_on_device(&slices, address) ? "slice" : region, NULL);
 	figure(topic, allocator, address);
 }
 
@@ -76,12 +74,14 @@ static void note_places(const char *topic)
 
 CASE(address, left_alone, 0)
 {
+	slices = fence_sample_slices();
 	note_places("address.left_alone");
 }
 
 CASE(address, fenced, 0)
 {
-	EXPECT(fence_around(&DEVICE_SLICE, &PINNED_SLICE));
+	slices = fence_sample_slices();
+	EXPECT(fence_around(&slices, FENCE_ALL));
 	note_places("address.fenced");
 }
 
@@ -106,19 +106,20 @@ static const char *register_at(uint64_t start, int flags, int fd)
 
 CASE(address, steered, 0)
 {
-	const CUdeviceptr wish = DEVICE_SLICE.start + 1024 * GIB;
 	const char *topic = "address.steered";
 	int file = memfd_create("joint", MFD_CLOEXEC);
-	CUdeviceptr address;
+	CUdeviceptr wish, address;
 
 	EXPECT(file >= 0 && !ftruncate(file, SIZE));
-	EXPECT(fence_around(&DEVICE_SLICE, &PINNED_SLICE));
+	slices = fence_sample_slices();
+	EXPECT(fence_around(&slices, FENCE_ALL));
 	open_device(0);
+	wish = slices.device.start + slices.device.size / 4;
 	OK(cuMemAddressReserve(&address, SIZE, 0, wish, 0));
 	answer(topic, "wish_is_granted", yes_or_no(address == wish), NULL);
 	answer(topic, "registered_twin",
-	       register_at(PINNED_SLICE.start, MAP_PRIVATE | MAP_ANONYMOUS, -1), "same_address");
-	answer(topic, "registered_joint", register_at(PINNED_SLICE.start + SIZE, MAP_SHARED, file),
+	       register_at(slices.pinned.start, MAP_PRIVATE | MAP_ANONYMOUS, -1), "same_address");
+	answer(topic, "registered_joint", register_at(slices.pinned.start + SIZE, MAP_SHARED, file),
 	       "same_address");
 	judge_answers();
 }

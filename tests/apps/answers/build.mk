@@ -4,7 +4,7 @@
 ANSWERS := $(B)/tests/apps/answers
 
 $(ANSWERS): $(call objects,$(wildcard tests/apps/answers/*.c) tools/vgpud/worker/fence.c \
-		$(patsubst %,tests/apps/conformance/%.c,main check device host images)) | $(LINK_DRIVER)
+		$(patsubst %,tests/apps/conformance/%.c,main check device host images)) $(LIBBASE) | $(LINK_DRIVER)
 	$(CC) -pthread $(LDFLAGS) -o $@ $^ $(LINK_DRIVER)
 
 $(call objects,$(wildcard tests/apps/answers/*.c)): | $(API_FILES)

@@ -24,14 +24,18 @@ $(SHIMS)/cuda-12.4.so: $(B)/gen/shims/cuda-12.4.map $(CPU_OBJECTS)
 	$(LINK_CPU) -Wl,--version-script=$<
 
 # The CPU device, with allocations at addresses of its own choosing, under another name, with more
-# demands, with an urge to leave the sandbox, or with sizes that are too large.
-OVER_CPU := $(patsubst %,$(SHIMS)/%.so,stray renamed strict trespasser liar)
+# demands, with an urge to leave the sandbox, with sizes that are too large, or broken.
+OVER_CPU := $(patsubst %,$(SHIMS)/%.so,stray renamed strict trespasser liar broken)
 $(OVER_CPU): $(SHIMS)/%.so: $(B)/obj/tests/apps/shims/%.o | $(LIBCPU)
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) -o $@ $^ -Wl,--no-as-needed -L$(dir $(LIBCPU)) -lvgpu-cpu \
 		-Wl,-Bsymbolic,-rpath,'$$ORIGIN/../../../lib/vgpu'
 
-test-programs: $(RECORDER) $(SHIMS)/cuda-12.4.so $(OVER_CPU)
+$(SHIMS)/hints.so: $(B)/obj/tests/apps/shims/hints.o
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) -o $@ $^
+
+test-programs: $(SHIMS)/hints.so $(RECORDER) $(SHIMS)/cuda-12.4.so $(OVER_CPU)
 
 .PHONY: coverage-page
 coverage-page: all $(CONFORMANCE) $(RECORDER)

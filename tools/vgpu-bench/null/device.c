@@ -32,7 +32,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 {
-	snprintf(name, size, "vgpu null device");
+	snprintf(name, size, "vgpu null device (dry run)");
 	return CUDA_SUCCESS;
 }
 

@@ -6,6 +6,7 @@
 
 #include "api/operation.h"
 #include "driver.h"
+#include "findings.h"
 #include "ledger.h"
 #include "reach.h"
 #include "shared/shared.h"
@@ -57,6 +58,7 @@ int driver_load(const char *path, struct vgpu_error *error)
 
 	if (is_client_library())
 		return vgpu_fail(error, "%s is vgpu's own library, not a driver", path);
+	findings_refuse_calls();
 	ledger_open();
 	shared_open();
 	reach_open();

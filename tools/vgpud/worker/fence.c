@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 
@@ -10,7 +9,9 @@
 #include "fence.h"
 #include "session.h"
 
-struct slices {
+#define FILL_TRIES 8
+
+struct ranges {
 	struct slice *items;
 	size_t count;
 };
@@ -18,16 +19,16 @@ struct slices {
 /* A part of the fence that has been opened to the driver. */
 struct fence_gap {
 	struct slice range;
-	struct slices fillings; /* what the driver left */
+	struct ranges fillings; /* what the driver left */
 	LIST_ENTRY(fence_gap) others;
 };
 
 static bool stands;
 static LIST_HEAD(, fence_gap) gaps;
-static struct slices posts; /* the ranges that it fills */
+static struct ranges posts; /* the ranges that it fills */
 
 /* Notes the range in @reserved, unless that is NULL. */
-static bool reserve(struct slices *reserved, uint64_t start, uint64_t size)
+static bool reserve(struct ranges *reserved, uint64_t start, uint64_t size)
 {
 	if (!vgpu_reserve(start, size))
 		return false;
@@ -40,56 +41,86 @@ static bool reserve(struct slices *reserved, uint64_t start, uint64_t size)
 	return true;
 }
 
-/* Returns false if another thread mapped something meanwhile. The stack keeps its room to grow. */
-static bool fill_gaps(uint64_t free_from)
+static bool fill_gap(uint64_t start, uint64_t size, void *has_missed)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	bool complete = true;
-	size_t capacity = 0;
-	char *line = NULL;
-
-	if (!maps)
-		session_abort("cannot read /proc/self/maps");
-
-	while (getline(&line, &capacity, maps) > 0 && !strstr(line, "[stack]")) {
-		char *dash;
-		uint64_t start = strtoull(line, &dash, 16);
-
-		if (start > free_from && !reserve(&posts, free_from, start - free_from)) {
-			if (errno != EEXIST)
-				session_abort("cannot reserve addresses");
-			complete = false;
-		}
-		free_from = MAX(free_from, strtoull(dash + 1, NULL, 16));
-	}
-	free(line);
-	fclose(maps);
-	return complete;
+	if (reserve(&posts, start, size))
+		return true;
+	if (errno != EEXIST)
+		session_abort("cannot reserve addresses");
+	*(bool *)has_missed = true;
+	return true;
 }
 
-bool fence_around(const struct slice *device, const struct slice *pinned)
+/* Another thread may map something meanwhile, and a sandbox may refuse a range for good. */
+static void fill(uint64_t from, uint64_t to)
 {
-	struct slice region = slice_has(WIDE_REGION, device->start) ? WIDE_REGION : NARROW_REGION;
+	bool has_missed = true;
+
+	for (int tries = 0; has_missed && tries < FILL_TRIES; tries++) {
+		has_missed = false;
+		if (!vgpu_visit_gaps(from, to, fill_gap, &has_missed))
+			session_abort("cannot read /proc/self/maps");
+	}
+}
+
+/* In its legacy layout, Linux maps upwards from its libraries and never below. */
+static bool can_be_reached(struct slice slice)
+{
+	char *first = mmap(NULL, GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *second = mmap(NULL, GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	munmap(first, GIB);
+	munmap(second, GIB);
+	return second <= first || slice.start > (uintptr_t)second;
+}
+
+struct slices fence_sample_slices(void)
+{
+	const uint64_t size = 128 * GIB;
+	uint64_t end = slice_end(WIDE_REGION);
+
+	if (!vgpu_is_vacant(end - 2 * size, 2 * size))
+		return (struct slices){ .device = { NARROW_REGION.start, size },
+					.pinned = { slice_end(NARROW_REGION) - size, size } };
+	return (struct slices){ .device = { end - 33 * size, 32 * size },
+				.low = { 4 * size, size / 4 },
+				.pinned = { end - size, size } };
+}
+
+bool fence_fits(void)
+{
 	struct rlimit limit;
-	bool both_free;
 
-	if (!slice_covers(region, *device) || !slice_covers(region, *pinned))
+	return getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur >= ALL_ADDRESSES;
+}
+
+bool fence_around(const struct slices *slices, enum fence_extent extent)
+{
+	struct slice device = slices->device, pinned = slices->pinned;
+	struct slice low =
+		slices->low.size ? slices->low : (struct slice){ .start = LOW_REGION.start };
+	struct slice region = slice_has(WIDE_REGION, device.start) ? WIDE_REGION : NARROW_REGION;
+
+	if (!slice_covers(region, device) || !slice_covers(region, pinned) ||
+	    !slice_covers(LOW_REGION, low) ||
+	    !order_ranges(device.start, device.size, pinned.start, pinned.size))
 		return false;
-	if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur < ALL_ADDRESSES)
-		return vgpu_is_vacant(pinned->start, pinned->size);
-	if (!vgpu_reserve(device->start, device->size))
+	if (extent == FENCE_NONE || !fence_fits())
+		return vgpu_is_vacant(pinned.start, pinned.size);
+	if (!can_be_reached(device) || !vgpu_is_vacant(device.start, device.size) ||
+	    !reserve(&posts, pinned.start, pinned.size))
 		return false;
 
-	both_free = reserve(&posts, pinned->start, pinned->size);
-	while (both_free && !fill_gaps(region.start))
-		;
-	munmap((void *)device->start, device->size);
-	stands |= both_free;
-	return both_free;
+	fill(slice_end(device), ALL_ADDRESSES - getpagesize());
+	fill(extent == FENCE_ALL ? slice_end(low) : region.start, device.start);
+	if (extent == FENCE_ALL)
+		fill(LOW_REGION.start, low.start);
+	stands = true;
+	return true;
 }
 
 /* Halves the range until each part is reserved, now or from before. */
-static bool reserve_missing(struct slices *reserved, uint64_t start, uint64_t pages)
+static bool reserve_missing(struct ranges *reserved, uint64_t start, uint64_t pages)
 {
 	uint64_t page = getpagesize(), half = pages / 2;
 
@@ -108,7 +139,7 @@ bool fence_open(void *memory, size_t size)
 	       !mprotect((void *)start, pages * page, PROT_READ | PROT_WRITE);
 }
 
-static uint64_t bytes_within(const struct slices *all, struct slice range)
+static uint64_t bytes_within(const struct ranges *all, struct slice range)
 {
 	uint64_t bytes = 0;
 

@@ -4,12 +4,22 @@
 
 #include "api/operation.h"
 
+/* Each is the fallback for the one before. */
+enum fence_extent {
+	FENCE_ALL,
+	FENCE_HIGH, /* the driver may have any of the low addresses */
+	FENCE_NONE,
+};
+
+/* Slices like those that a client offers to one of many hosts, for checks that have no client. */
+struct slices fence_sample_slices(void);
+/* Under a limit on addresses it does not, and the driver allocates where it likes. */
+bool fence_fits(void);
 /*
- * Fills this process's free addresses, but for @device and the low ones, so that the driver
- * allocates in @device. Does nothing and returns false if either slice is in use here.
- * Under a limit on addresses there is no fence, and the driver allocates where it likes.
+ * Fills this process's free addresses, but for the device's slices, so that the driver allocates
+ * there in whichever way it searches. Does nothing and returns false if it cannot have the slices.
  */
-bool fence_around(const struct slice *device, const struct slice *pinned);
+bool fence_around(const struct slices *slices, enum fence_extent extent);
 
 /* Makes the pages of a range in the pinned slice writable. Those that are open keep their bytes. */
 bool fence_open(void *memory, size_t size);

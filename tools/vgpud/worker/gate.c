@@ -2,9 +2,10 @@
 /*
  * Streams use the driver's write-value and wait-value operations. Host functions are the fallback
  * only, because a driver may run them all on one thread, and then one waiting stream holds up the
- * others. VGPU_GATES=host selects them.
+ * others. The self-test chooses.
  */
 #include "driver.h"
+#include "findings.h"
 #include "gate.h"
 #include "session.h"
 
@@ -20,18 +21,6 @@ struct host_step {
 	struct gate *gate;
 	uint32_t step;
 };
-
-static _Atomic bool use_host_functions;
-
-void gates_fall_back(void)
-{
-	use_host_functions = true;
-}
-
-bool gates_use_host_functions(void)
-{
-	return use_host_functions;
-}
 
 CUresult gate_create(struct gate *gate)
 {
@@ -117,16 +106,12 @@ static void enqueue(struct gate *gate, CUstream stream, uint32_t step,
 		    __typeof__(cuStreamWriteValue32_v2) *operation, size_t count_offset,
 		    CUstreamCallback fallback)
 {
-	CUresult result = CUDA_ERROR_NOT_SUPPORTED;
-
 	/* No flags means "wait until at least", and "write after all earlier writes". */
-	if (operation && !use_host_functions)
-		result = operation(stream, gate->counts_on_device + count_offset, step, 0);
-	if (result == CUDA_ERROR_NOT_SUPPORTED) {
-		if (fallback == wait_on_host)
-			use_host_functions = true;
-		result = enqueue_on_host(gate, stream, fallback, step);
-	}
+	CUresult result =
+		operation && !findings.needs_host_gates
+			? operation(stream, gate->counts_on_device + count_offset, step, 0)
+			: enqueue_on_host(gate, stream, fallback, step);
+
 	if (result)
 		gate->fault = result;
 }
@@ -152,7 +137,7 @@ void gate_enqueue_leave(struct gate *gate, CUstream stream)
 {
 	CUresult result = CUDA_SUCCESS;
 
-	if (!use_host_functions)
+	if (!findings.needs_host_gates)
 		return;
 	if (!gate->left)
 		result = driver.cuEventCreate(&gate->left, CU_EVENT_DISABLE_TIMING);

@@ -16,10 +16,6 @@ struct gate {
 	_Atomic CUresult fault; /* the stream will take no more steps */
 };
 
-/* From now on, streams use host functions in place of write-value and wait-value operations. */
-void gates_fall_back(void);
-bool gates_use_host_functions(void);
-
 /* These need the context to be current. */
 CUresult gate_create(struct gate *gate);
 void gate_destroy(struct gate *gate);

@@ -5,8 +5,7 @@
 
 #include "call.h"
 #include "driver.h"
-#include "fence.h"
-#include "gate.h"
+#include "findings.h"
 #include "image_cache.h"
 #include "link/pool.h"
 #include "meeting.h"
@@ -64,7 +63,7 @@ static void pass_on_variables(const struct hello_request *request)
 static uint64_t own_features(void)
 {
 	/* A driver may run all host functions on one thread. */
-	bool streams_are_free = !gates_use_host_functions();
+	bool streams_are_free = !findings.needs_host_gates;
 	uint64_t features = 0;
 
 	if (streams_are_free)
@@ -84,12 +83,16 @@ CUresult serve_hello(struct call *call)
 	const struct hello_request *request = call->request;
 	struct vgpu_error error;
 
+	if (findings.unfit.text[0]) {
+		fprintf(stderr, "vgpu: a host has failed its self-test: %s\n", findings.unfit.text);
+		return CUDA_ERROR_SYSTEM_NOT_READY;
+	}
 	if (!driver.cuInit && driver_load(session.driver_path, &error))
 		session_abort(error.text);
-	if (!fence_around(&request->device, &request->pinned))
+	if (!fence_around(&request->slices, findings.fence))
 		return CUDA_ERROR_ALREADY_MAPPED;
 	session.host = request->host % VGPU_MAX_HOSTS;
-	session.pinned = request->pinned;
+	session.pinned = request->slices.pinned;
 	session.features = request->features & own_features();
 	session.greeted = true;
 	pass_on_variables(request);

@@ -3,6 +3,7 @@
 
 #include "context.h"
 #include "driver.h"
+#include "findings.h"
 #include "handle.h"
 #include "mail.h"
 #include "piece.h"
@@ -82,13 +83,14 @@ static void cancel_newest(void)
 
 bool mail_post(struct context *context, const struct copy_request *copy, CUresult *result)
 {
+	static _Atomic bool has_failed;
 	struct slot *slot;
 	void *stream;
 
 	/* Mail does not hold its stream, so nothing would order it with changes to shared memory.
 	 */
 	if (shared_exists() || extent_size(&copy->extent) > LETTER_MAX_SIZE ||
-	    letter_count == MAX_LETTERS || gates_use_host_functions() ||
+	    letter_count == MAX_LETTERS || findings.needs_host_gates || has_failed ||
 	    !handle_find(HANDLE_STREAM, copy->stream, &stream) ||
 	    (!context->mailbox && !open_mailbox(context)))
 		return false;
@@ -106,7 +108,7 @@ bool mail_post(struct context *context, const struct copy_request *copy, CUresul
 		return true;
 
 	/* The copy will yet write the slot, which is therefore never used again. */
-	gates_fall_back();
+	has_failed = true;
 	pthread_mutex_lock(&lock);
 	letter_count--;
 	pthread_mutex_unlock(&lock);

@@ -2,13 +2,11 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/turnstile.h"
 #include "dispatch.h"
-#include "gate.h"
 #include "link/durable.h"
 #include "mail.h"
 #include "session.h"
@@ -32,7 +30,8 @@ static _Noreturn void client_left(void)
 void session_abort(const char *reason)
 {
 	vgpu_log("dropped a client: %s", reason);
-	session.link->ops->shutdown(session.link);
+	if (session.link) /* the self-test has none */
+		session.link->ops->shutdown(session.link);
 	_exit(EXIT_FAILURE);
 }
 
@@ -131,7 +130,5 @@ void worker_serve(const char *driver, struct vgpu_link *link, struct vgpu_usage 
 	prctl(PR_SET_TIMERSLACK, NSEC_PER_USEC);
 	/* Threads take turns at the driver, and each one's heap would keep what that had staged. */
 	mallopt(M_ARENA_MAX, 1);
-	if (!strcasecmp(getenv("VGPU_GATES") ?: "", "host"))
-		gates_fall_back();
 	dispatch_run();
 }

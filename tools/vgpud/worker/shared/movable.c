@@ -7,7 +7,7 @@
 #include "api/slice.h"
 #include "base/order.h"
 #include "share.h"
-#include "tools/vgpud/worker/fence.h"
+#include "tools/vgpud/worker/findings.h"
 #include "tools/vgpud/worker/ledger.h"
 #include "tools/vgpud/worker/session.h"
 
@@ -31,7 +31,7 @@ bool movable_is_possible(const struct share *share, const struct context *contex
 {
 	return context && !lands_elsewhere && !quota_limits(context->device) &&
 	       !quota_limits(PINNED_MEMORY) && slice_covers(session.pinned, movable_room(share)) &&
-	       residency_shows_writes();
+	       !findings.hides_writes;
 }
 
 /* Linux fills a gap from the top, and the driver may add up to half a margin below and above. */

@@ -6,16 +6,15 @@
  */
 #include <stdatomic.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "share.h"
-#include "tools/vgpud/worker/ledger.h"
+#include "tools/vgpud/worker/driver.h"
+#include "tools/vgpud/worker/findings.h"
 #include "tools/vgpud/worker/session.h"
 #include "twin/pagemap.h"
 
 /* A fault may bring back any other page of its granule too, and so hide a write. */
 #define GRANULE (2 * MIB)
-#define PROBE_PATIENCE_NS (200 * NSEC_PER_MSEC)
 
 struct residency {
 	struct share *share;
@@ -96,62 +95,6 @@ static CUresult advise(uint64_t start, uint64_t size, CUmem_advise advice)
 				   (CUmemLocation){ .type = CU_MEM_LOCATION_TYPE_HOST });
 }
 
-/* The stream may share a queue with one that waits for the program. */
-static CUresult await_briefly(CUstream stream)
-{
-	uint64_t deadline = vgpu_now_ns() + PROBE_PATIENCE_NS;
-	CUresult result = CUDA_ERROR_NOT_READY;
-
-	while (result == CUDA_ERROR_NOT_READY && vgpu_now_ns() < deadline) {
-		usleep(50);
-		result = driver.cuStreamQuery(stream);
-	}
-	return result;
-}
-
-/* The page is left to its context, since a free would wait for the program's kernels. */
-static CUresult probe(bool *shows, CUstream stream)
-{
-	size_t size = getpagesize();
-	CUdeviceptr page;
-	char copied = 0;
-	CUresult result = unledgered.cuMemAllocManaged(&page, size, CU_MEM_ATTACH_GLOBAL)
-				  ?: advise(page, size, CU_MEM_ADVISE_SET_READ_MOSTLY);
-
-	if (result)
-		return result;
-	/* A memset and an upload must each unmap it, and a download must not map it again. */
-	*shows = true;
-	for (char value = 1; value <= 2 && !result; value++) {
-		*(volatile char *)page = 0;
-		*shows &= !pagemap_has(page, page + size, absent);
-		result = (value == 1 ? driver.cuMemsetD8Async(page, value, 1, stream)
-				     : driver.cuMemcpyHtoDAsync_v2(page, &value, 1, stream)) ?:
-			 await_briefly(stream) ?:
-			 driver.cuMemcpyDtoHAsync_v2(&copied, page, 1, stream) ?:
-			 driver.cuStreamSynchronize(stream);
-		*shows &= !result && copied == value && pagemap_has(page, page + size, absent);
-	}
-	return result;
-}
-
-/* Nothing rests on this until the driver, and Linux, have shown it once. */
-bool residency_shows_writes(void)
-{
-	static _Atomic bool known, shows;
-	bool shown = false;
-	CUstream stream;
-
-	if (known || driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING))
-		return shows;
-	if (probe(&shown, stream) != CUDA_ERROR_NOT_READY) {
-		shows = shown;
-		known = true;
-	}
-	driver.cuStreamDestroy_v2(stream);
-	return shows;
-}
-
 void residency_begin(struct share *share)
 {
 	uint64_t start = ALIGN_UP(share_start(share), GRANULE);
@@ -166,7 +109,7 @@ void residency_begin(struct share *share)
 	residency->start = start;
 	residency->end = end;
 	share->residency = residency;
-	if (start < end && residency_shows_writes()) {
+	if (start < end && !findings.hides_writes) {
 		suspect(residency, start, end);
 		share->twin.survey = survey;
 		share->twin.admits = note_store;

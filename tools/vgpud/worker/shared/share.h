@@ -61,8 +61,7 @@ void managed_close_context(const void *context);
 
 /* residency.c */
 void residency_open(void);
-/* These two need a context to be current. */
-bool residency_shows_writes(void);
+/* Needs a context to be current. */
 void residency_begin(struct share *share);
 void residency_end(struct share *share);
 
