@@ -159,7 +159,7 @@ def handshakes() -> Seeds:
         yield "handshake", struct.pack("<B4sHHHHI32x", has_key, b"vGPU", 3, 3, 1, 2, 1) + entries
     accepted = struct.pack("<4sHH48x8x", b"vGPU", 3, 3)
     for link in range(3):
-        welcome = struct.pack("<IHH32xI16xQI52x", 0, 1, 0, 1, 0, 60)
+        welcome = struct.pack("<IHH32xI16xQI52xI4x", 0, 1, 0, 1, 0, 60, 13000)
         yield "handshake", bytes([link << 2 | 1]) + accepted + welcome
     yield "handshake", b"\3" + accepted + struct.pack("<I", 2) + b"{}"
 

@@ -284,7 +284,8 @@ static int receive_welcome(struct dial *dial, struct vgpu_welcome *welcome)
 	for (unsigned int i = 0; i < count && !dial->plan; i++)
 		if (le32toh(answer->grants[i].entry) >= dial->host->count)
 			return fail_lost(dial, -EPROTO);
-	if (receive_secure(dial, &answer->pass, sizeof(answer->pass)))
+	if (receive_secure(dial, &answer->pass, sizeof(answer->pass)) ||
+	    receive_secure(dial, &answer->driver, sizeof(answer->driver)))
 		return -1;
 	answer->grant_count = count;
 	return 0;

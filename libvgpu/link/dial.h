@@ -18,6 +18,7 @@ struct vgpu_answer {
 	struct vgpu_link *link;
 	int socket; /* the link's own */
 	struct vgpu_pass pass;
+	struct vgpu_driver_facts driver;
 	unsigned int grant_count;
 	struct vgpu_grant grants[VGPU_MAX_HOST_GPUS];
 

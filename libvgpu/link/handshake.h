@@ -111,6 +111,12 @@ struct vgpu_pass {
 	__u8 secret[sizeof(struct vgpu_key)];
 };
 
+/* Follows the pass. A program asks for the version before it starts the driver. */
+struct vgpu_driver_facts {
+	__le32 cuda_version; /* as from cuDriverGetVersion */
+	__le32 reserved;
+};
+
 enum vgpu_beat_state {
 	VGPU_BEAT_IDLE = 0,
 	VGPU_BEAT_WAITS = 1,   /* a thread is sending or receiving */

@@ -46,6 +46,7 @@ static void add_gpu(struct merge *merge, unsigned int host, const uint8_t *uuid)
 		struct vgpu_pool_host *added = &pool->hosts[pool->host_count];
 
 		added->link = answer->link;
+		added->cuda_version = answer->link ? (int)le32toh(answer->driver.cuda_version) : 0;
 		memcpy(added->name, merge->roster->hosts[host].endpoint.name, sizeof(added->name));
 		merge->sources[pool->host_count] = answer;
 		merge->places[host] = pool->host_count++;

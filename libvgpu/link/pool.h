@@ -11,6 +11,7 @@
 struct vgpu_pool_host {
 	struct vgpu_link *link; /* NULL if it has failed */
 	char name[280];		/* HOST:PORT, for messages */
+	int cuda_version;	/* of its driver; 0 if it has failed */
 };
 
 struct vgpu_pool_gpu {

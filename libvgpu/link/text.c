@@ -79,7 +79,7 @@ int vgpu_uuid_parse(const char *text, uint8_t uuid[16])
 	char digits[33] = "";
 	size_t length = 0;
 
-	if (vgpu_has_prefix(text, "GPU-"))
+	if (vgpu_has_prefix(text, "GPU-") || vgpu_has_prefix(text, "MIG-"))
 		text += strlen("GPU-");
 	for (; *text; text++) {
 		if (*text == '-')
@@ -98,5 +98,15 @@ const char *vgpu_uuid_format(const uint8_t uuid[16], char text[VGPU_UUID_TEXT_SI
 	vgpu_hex_format(uuid, 16, digits);
 	snprintf(text, VGPU_UUID_TEXT_SIZE, "GPU-%.8s-%.4s-%.4s-%.4s-%.12s", digits, digits + 8,
 		 digits + 12, digits + 16, digits + 20);
+	return text;
+}
+
+/* CUDA has no attribute for it, but calls one "NVIDIA A100-SXM4-40GB MIG 1g.5gb". */
+const char *vgpu_uuid_format_for(const char *name, const uint8_t uuid[16],
+				 char text[VGPU_UUID_TEXT_SIZE])
+{
+	vgpu_uuid_format(uuid, text);
+	if (strstr(name, " MIG "))
+		memcpy(text, (char[]){ 'M', 'I', 'G' }, strlen("MIG"));
 	return text;
 }

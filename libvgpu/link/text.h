@@ -23,8 +23,11 @@ int vgpu_number_parse(const char *text, uint32_t limit, uint32_t *number);
 int vgpu_hex_parse(const char *text, uint8_t *bytes, size_t count);
 void vgpu_hex_format(const uint8_t *bytes, size_t count, char *text);
 
-/* As nvidia-smi prints it; "GPU-" and the dashes may be left out. */
+/* As nvidia-smi prints it; "GPU-" or "MIG-" and the dashes may be left out. */
 int vgpu_uuid_parse(const char *text, uint8_t uuid[16]);
 const char *vgpu_uuid_format(const uint8_t uuid[16], char text[VGPU_UUID_TEXT_SIZE]);
+/* The same for a device of the model @name. The driver finds a MIG device only under "MIG-". */
+const char *vgpu_uuid_format_for(const char *name, const uint8_t uuid[16],
+				 char text[VGPU_UUID_TEXT_SIZE]);
 
 #endif

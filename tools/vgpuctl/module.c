@@ -97,7 +97,8 @@ static json_t *device_json(struct nlattr **attributes)
 	nla_memcpy(&address, attributes[VGPU_ATTR_ADDRESS], sizeof(address));
 	vgpu_address_to_endpoint(&address, &numeric);
 	vgpu_endpoint_set(&named, nla_get_string(attributes[VGPU_ATTR_HOST]), numeric.port);
-	vgpu_uuid_format(nla_data(attributes[VGPU_ATTR_UUID]), uuid);
+	vgpu_uuid_format_for(name ? nla_get_string(name) : "", nla_data(attributes[VGPU_ATTR_UUID]),
+			     uuid);
 
 	return json_pack(
 		"{si so so? ss so? ss so? ss so? so? so sb}", "index", index, "node",

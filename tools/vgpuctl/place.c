@@ -26,9 +26,9 @@ static void make_uuid(const struct vgpu_roster_host *host, unsigned int entry,
 
 static bool has_uuid(const json_t *device, const uint8_t uuid[VGPU_UUID_SIZE])
 {
-	char text[VGPU_UUID_TEXT_SIZE];
+	uint8_t own[VGPU_UUID_SIZE];
 
-	return !strcmp(field_text(device, "uuid"), vgpu_uuid_format(uuid, text));
+	return !vgpu_uuid_parse(field_text(device, "uuid"), own) && !memcmp(own, uuid, sizeof(own));
 }
 
 static bool is_placeholder_of(const json_t *device, const struct vgpu_roster_host *host)

@@ -52,16 +52,17 @@ void client_add_usage(const struct client *client, const struct vgpu_usage *usag
 	}
 }
 
-static int show_only_granted(const struct ticket *ticket)
+static int show_only_granted(const struct host *host, const struct ticket *ticket)
 {
 	char list[VGPU_MAX_HOST_GPUS * VGPU_UUID_TEXT_SIZE] = "";
 
 	for (unsigned int i = 0; i < ticket->grant_count; i++) {
+		const struct worker_gpu *gpu = &host->gpus[ticket->ordinals[i]];
 		char *item = list + i * VGPU_UUID_TEXT_SIZE;
 
 		if (i)
 			item[-1] = ',';
-		vgpu_uuid_format(ticket->grants[i].uuid, item);
+		vgpu_uuid_format_for(gpu->name, gpu->uuid, item);
 	}
 	return setenv("CUDA_VISIBLE_DEVICES", list, 1);
 }
@@ -69,7 +70,7 @@ static int show_only_granted(const struct ticket *ticket)
 static _Noreturn void execute_worker(const struct host *host, const struct ticket *ticket,
 				     const struct vgpu_key *key, int page_fd)
 {
-	if (!show_only_granted(ticket) && !sandbox_choose_cache(key) &&
+	if (!show_only_granted(host, ticket) && !sandbox_choose_cache(key) &&
 	    !fcntl(ticket->fd, F_SETFD, 0) && !fcntl(ticket->account_fd, F_SETFD, 0) &&
 	    (ticket->image_cache_fd < 0 || !fcntl(ticket->image_cache_fd, F_SETFD, 0)))
 		spawn_execute(SESSION_OPTION, page_fd, host->driver);

@@ -25,6 +25,7 @@ static void grant_once(struct ticket *ticket, unsigned int entry, const struct h
 		return;
 	ticket->gpus |= 1ULL << ordinal;
 	ticket->ordinals[ticket->grant_count++] = ordinal;
+	ticket->cuda_version = host->gpus[ordinal].cuda_version;
 	grant->entry = htole32(entry);
 	memcpy(grant->uuid, host->gpus[ordinal].uuid, VGPU_UUID_SIZE);
 }

@@ -49,6 +49,7 @@ struct ticket {
 	unsigned int grant_count;
 	struct vgpu_grant grants[VGPU_MAX_HOST_GPUS];
 	uint8_t ordinals[VGPU_MAX_HOST_GPUS]; /* of the grants */
+	int cuda_version;
 };
 
 /* These three end the program if they fail. */

@@ -14,7 +14,7 @@ static json_t *uuid_json(const struct worker_gpu *gpu)
 {
 	char text[VGPU_UUID_TEXT_SIZE];
 
-	return json_string(vgpu_uuid_format(gpu->uuid, text));
+	return json_string(vgpu_uuid_format_for(gpu->name, gpu->uuid, text));
 }
 
 static void set_number(json_t *object, const char *name, uint64_t number)

@@ -42,10 +42,12 @@ static int send_welcome(struct guest *guest, const struct vgpu_rdma_offer *offer
 	struct ticket *ticket = guest->ticket;
 	struct vgpu_welcome welcome = { .code = htole32(VGPU_ACCEPTED),
 					.count = htole16(ticket->grant_count) };
+	struct vgpu_driver_facts driver = { .cuda_version = htole32(ticket->cuda_version) };
 	struct iovec parts[] = {
 		{ &welcome, sizeof(welcome) },
 		{ ticket->grants, ticket->grant_count * sizeof(ticket->grants[0]) },
 		{ (void *)guest->pass, sizeof(*guest->pass) },
+		{ &driver, sizeof(driver) },
 	};
 	int result;
 

@@ -79,7 +79,8 @@ static CUresult describe(int ordinal, struct worker_gpu *gpu)
 	CUuuid uuid;
 	CUresult result;
 
-	result = driver.cuDeviceGet(&device, ordinal) ?:
+	result = driver.cuDriverGetVersion(&gpu->cuda_version) ?:
+		 driver.cuDeviceGet(&device, ordinal) ?:
 		 driver.cuDeviceGetUuid_v2(&uuid, device) ?:
 		 driver.cuDeviceTotalMem_v2(&gpu->memory, device) ?:
 		 driver.cuDeviceGetName(gpu->name, sizeof(gpu->name), device);

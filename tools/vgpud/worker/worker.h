@@ -11,6 +11,7 @@ struct worker_gpu {
 	uint8_t uuid[16];
 	uint64_t memory;
 	char name[128];
+	int cuda_version; /* of its driver */
 };
 
 /* Lists the GPUs of the driver at @path, a name for dlopen(). Returns their number, or -1. */
