@@ -57,7 +57,9 @@ def same_output(command: list[Word], links: tuple[str, ...], rig: Rig) -> Outcom
 
 def self_test(rig: Rig) -> Outcome:
     """Any fallback fails it, since that means that an assumption is wrong."""
-    result = rig.start(harness.VGPUD, "--config", "/dev/null", "--driver", rig.driver, "--self-test")
+    result = rig.start(
+        harness.VGPUD, "--config", "/dev/null", "--driver", rig.driver, "--self-test"
+    )
     is_whole = not result.returncode and not re.search("^warning", result.stdout, re.MULTILINE)
     return Outcome("ok" if is_whole else "FAIL", result.stdout + result.stderr)
 
