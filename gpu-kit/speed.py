@@ -115,7 +115,7 @@ def calls(rig: Rig) -> Outcome:
     if not rig.rehearsal:
         options = ["--part", "calls,copies,start", "--runs", "3"]
     command: list[Word] = [BUILD / "bin/vgpu-bench", "calls", "--driver", rig.driver, "--json"]
-    result = rig.start(*command, *options, env=rig.setup.variables(), limit=120)
+    result = rig.start(*command, *options, limit=120)
     rows = json.loads(harness.output(result))["figures"]
     targets = [
         Target(name, rows[name]["median"], least)
