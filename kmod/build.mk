@@ -14,7 +14,7 @@ kbuild = rm -rf $(2) && mkdir -p $(2)/kmod $(2)/uapi && \
 .PHONY: module module-if-possible
 module: $(B)/vgpu.ko
 
-$(B)/vgpu.ko: $(KMOD_SOURCES) $(wildcard $(KDIR)/Module.symvers)
+$(B)/vgpu.ko: $(KMOD_SOURCES) $(wildcard $(KDIR)/Module.symvers /usr/src/ofa_kernel/*/Module.symvers)
 	@test -e $(KDIR)/Makefile || { echo "There are no kernel headers in $(KDIR):" \
 		"install linux-headers-$$(uname -r), or set KDIR." >&2; exit 1; }
 	$(call kbuild,$(KDIR),$(B)/kmod)
@@ -27,7 +27,7 @@ ifeq ($(wildcard $(KDIR)/Makefile),)
 	@echo "vgpu.ko is left out: there are no kernel headers in $(KDIR). Only RDMA and attach need it."
 else
 	@$(MAKE) --no-print-directory module || \
-		echo "vgpu.ko is left out: it needs Linux 6.1 or later, with RDMA support." >&2
+		echo "vgpu.ko is left out: it needs Linux 5.10 or later, with RDMA support." >&2
 endif
 
 include tests/vm/build.mk

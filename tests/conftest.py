@@ -8,7 +8,7 @@ from kernels import SERIES
 
 import harness
 
-collect_ignore = ["clients", "debug", "deploy", "llama"]  # each has a make target of its own
+collect_ignore = ["clients", "debug", "deploy", "llama", "oldest"]  # each has its make target
 
 
 @pytest.fixture(scope="session")

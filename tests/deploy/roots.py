@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Fresh Debian systems in folders, of this machine's release. Making or entering one needs root."""
+"""Fresh Debian systems in folders, by default of this machine's release. They need root."""
 
 import hashlib
 import platform
@@ -88,23 +88,23 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def minimal() -> Path:
+def minimal(suite: str = SUITE) -> Path:
     """What debootstrap makes, set up to start no daemon when it installs one."""
 
     def fill(draft: Path) -> None:
         # It mounts and unmounts, and the draft of a failed run is deleted with all that is in it.
         bootstrap = [*ALONE, "--mount-proc", "debootstrap", "--variant=minbase"]
-        call(*bootstrap, SUITE, draft, f"{MIRROR}/debian")
+        call(*bootstrap, suite, draft, f"{MIRROR}/debian")
         (draft / "etc/apt/sources.list").write_text(
-            f"deb {MIRROR}/debian {SUITE} main\n"
-            f"deb {MIRROR}/debian-security {SUITE}-security main\n"
+            f"deb {MIRROR}/debian {suite} main\n"
+            f"deb {MIRROR}/debian-security {suite}-security main\n"
         )
         shutil.copy("/etc/hosts", draft / "etc")
         (draft / "etc/dpkg/dpkg.cfg.d/no-sync").write_text("force-unsafe-io\n")
         (draft / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
         (draft / "usr/sbin/policy-rc.d").chmod(0o755)
 
-    return cached(f"{SUITE}-minimal", fill)
+    return cached(f"{suite}-minimal", fill)
 
 
 def machine() -> Path:

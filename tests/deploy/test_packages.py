@@ -5,6 +5,7 @@ import hashlib
 import shutil
 
 import pytest
+from kernels import MIRROR
 from roots import INSTALL, Root, machine, minimal
 
 from harness import APPS, BUILD, ROOT, TOOLKIT, output, run
@@ -141,6 +142,17 @@ def test_installing_and_purging_leave_a_driver_and_the_rest_as_they_were(scratch
     assert {path for path in root.files() ^ before if "/dkms/mok." not in path} == set()
     assert "vgpu" not in root.must("ldconfig -p")
     root.must("cmp /opt/libvgpu-cpu.so /usr/lib/x86_64-linux-gnu/libcuda.so.1")
+
+
+def test_dkms_builds_the_module_for_the_newest_kernel(scratch):
+    root = fresh(minimal("trixie"), scratch)
+    root.must(f"echo deb {MIRROR}/debian trixie-backports main >>/etc/apt/sources.list")
+    root.must(f"apt-get -qq update; {INSTALL} -t trixie-backports linux-headers-amd64")
+    root.must(f"{INSTALL} /opt/vgpu-dkms_*.deb")
+    status = root.must("dkms status vgpu")
+    print(status)
+    assert "installed" in status
+    assert "warning:" not in root.must("cat /var/lib/dkms/vgpu/*/*/*/log/make.log")
 
 
 def test_what_make_installs_outlives_the_checkout(scratch):

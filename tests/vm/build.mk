@@ -4,7 +4,7 @@ VM_FETCH := $(PYTHON) tests/vm/kernels.py
 
 # $(call vm-kbuild,SERIES,FOLDER,ARGUMENTS). BTF would need pahole, and no test reads it.
 vm-kbuild = headers=$$($(VM_FETCH) $(1)) && \
-	$(call kbuild,"$$headers",$(2),CONFIG_DEBUG_INFO_BTF_MODULES= $(3))
+	$(call kbuild,"$$headers",$(2),CONFIG_DEBUG_INFO_BTF_MODULES= OFED_DIR= $(3))
 
 $(B)/vm/%/vgpu.ko: $(KMOD_SOURCES)
 	@echo "building $@"
@@ -31,7 +31,7 @@ $(B)/tests/vm/copy_loop: $(B)/obj/tests/vm/copy_loop.o | $(B)/lib/vgpu/libcuda.s
 	@mkdir -p $(@D)
 	$(CC) $(LDFLAGS) -o $@ $< $|
 
-.PHONY: selftests vm-programs test-vm test-vm-debug lint-kmod
+.PHONY: selftests vm-programs test-vm test-vm-debug test-vm-oldest lint-kmod
 selftests: $(SELFTESTS) $(VM_SERIES:%=$(B)/vm/%/vgpu.ko)
 vm-programs: selftests $(B)/tests/vm/copy_loop
 test-programs: vm-programs
@@ -49,6 +49,11 @@ $(B)/vm/slow_adapter/slow_adapter.ko: $(wildcard tests/debug/slow_adapter/*) tes
 
 test-vm-debug: $(B)/vm/debug/vgpu.ko $(B)/vm/slow_adapter/slow_adapter.ko
 	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/debug $(PYTEST_FLAGS)'
+
+$(B)/vm/5.10/vgpu.ko: VM_KBUILD_FLAGS = CC=gcc-12
+
+test-vm-oldest: $(B)/vm/5.10/vgpu.ko
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS='tests/oldest $(PYTEST_FLAGS)'
 
 lint-kmod: $(B)/vm/tools/checkpatch.pl
 	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES)) \

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Fetches Debian 12's kernels for the guests, on any Debian or Ubuntu machine.
+"""Fetches Debian's kernels for the guests, on any Debian or Ubuntu machine.
 
 They are unpacked in a cache, never installed. `kernels.py 6.1` prints where that kernel's headers
 are, and `kernels.py tools` where the kselftest harness and checkpatch are. The kernel `debug` is
@@ -23,6 +23,8 @@ MIRROR = os.environ.get("VGPU_DEBIAN_MIRROR", "http://deb.debian.org")
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 PACKAGES = Path(__file__).with_name("packages").read_text().split()
 SERIES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+# Debian 11's. It lacks all that 5.15 and RHEL 9 lack.
+OLDEST = "5.10"
 SOURCE = "linux-source-6.12"
 DEBUG = "debug"
 DEBUG_CONFIG = Path(__file__).resolve().with_name("debug.config")
@@ -82,16 +84,16 @@ def install_packages(names: Sequence[str] = PACKAGES) -> None:
 
 
 class Archive:
-    """Debian 12's archive, through an apt whose state lies in `folder`, apart from the system's."""
+    """A suite of Debian, through an apt whose state lies in `folder`, apart from the system's."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, suite: str) -> None:
         self.folder = folder
         (folder / "lists/partial").mkdir(parents=True)
         (folder / "empty").mkdir()
         (folder / "status").touch()
         (folder / "sources.list").write_text(
-            f"deb [signed-by={KEYRING}] {MIRROR}/debian bookworm main\n"
-            f"deb [signed-by={KEYRING}] {MIRROR}/debian-security bookworm-security main\n"
+            f"deb [signed-by={KEYRING}] {MIRROR}/debian {suite} main\n"
+            f"deb [signed-by={KEYRING}] {MIRROR}/debian-security {suite}-security main\n"
         )
         settings = {
             "Dir::Etc::SourceList": folder / "sources.list",
@@ -130,7 +132,9 @@ class Archive:
         return self.folder / f"source/usr/src/{SOURCE}.tar.xz"
 
 
-def cached(name: str, what: str, fill: Callable[[Archive, Path], None]) -> Path:
+def cached(
+    name: str, what: str, fill: Callable[[Archive, Path], None], suite: str = "bookworm"
+) -> Path:
     """The cache's folder `name`. It appears whole or not at all."""
     folder = CACHE / name
     if folder.exists():
@@ -142,7 +146,7 @@ def cached(name: str, what: str, fill: Callable[[Archive, Path], None]) -> Path:
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 draft = Path(scratch, "draft")
                 draft.mkdir()
-                fill(Archive(Path(scratch, "apt")), draft)
+                fill(Archive(Path(scratch, "apt"), suite), draft)
                 draft.rename(folder)
     return folder
 
@@ -203,9 +207,9 @@ def debug_kernel() -> Kernel:
     return kernel_in(cached(f"{DEBUG}-{version}", "Debian's Linux source (150 MB)", fill))
 
 
-def stock_kernel(series: str) -> Kernel:
+def stock_kernel(series: str, package: str, suite: str) -> Kernel:
     def fill(archive: Archive, draft: Path) -> None:
-        (image,) = archive.needs(SERIES[series], "linux-image-")
+        (image,) = archive.needs(package, "linux-image-")
         release = image.removeprefix("linux-image-")
         headers = f"linux-headers-{release}"
         shared = archive.needs(headers, "linux-headers-", "linux-kbuild-")
@@ -214,11 +218,15 @@ def stock_kernel(series: str) -> Kernel:
         makefile = Kernel(draft, release).headers / "Makefile"
         makefile.write_text(makefile.read_text().replace("/usr/src/", f"{CACHE / series}/usr/src/"))
 
-    return kernel_in(cached(series, f"Debian's Linux {series} (about 100 MB)", fill))
+    return kernel_in(cached(series, f"Debian's Linux {series} (about 100 MB)", fill, suite))
 
 
 def kernel(series: str) -> Kernel:
-    return debug_kernel() if series == DEBUG else stock_kernel(series)
+    if series == DEBUG:
+        return debug_kernel()
+    if series == OLDEST:
+        return stock_kernel(series, "linux-image-amd64", "bullseye")
+    return stock_kernel(series, SERIES[series], "bookworm")
 
 
 def tools() -> Path:

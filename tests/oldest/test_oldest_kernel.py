@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT
+"""The module on the oldest kernel that it supports, where it needs all of kmod/compat.h."""
+
+import pytest
+from guest import Guest
+from kernels import OLDEST
+
+import test_vm
+from test_vm import SELFTESTS, attach, node  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def guest():
+    with Guest(OLDEST) as oldest:
+        oldest.add_adapter()
+        oldest.load_module()
+        oldest.install_library()
+        oldest.start_daemon("cpu:2")
+        yield oldest
+
+
+@pytest.mark.parametrize("program", SELFTESTS)
+def test_selftests(guest, program):
+    test_vm.test_selftests(guest, program)
+
+
+def test_a_program_computes(guest, node):  # noqa: F811
+    test_vm.run_sample(guest, "pipeline")
+
+
+test_large_copy = test_vm.test_a_large_copy_bypasses_the_rings
+test_detach = test_vm.test_unload_is_refused_while_in_use_and_detach_fails_the_program
+test_unload = test_vm.test_unload_detaches_and_then_attach_says_what_is_missing
