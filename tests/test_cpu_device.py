@@ -103,6 +103,41 @@ int main()
 }
 """
 
+POINTERS = """
+#include <cstdio>
+__device__ int table[4] = { 1, 2, 3, 4 }, zeros[4];
+__constant__ int constants[2] = { 5, 6 };
+__device__ __noinline__ int twice(int x) { return 2 * x; }
+
+__device__ int *first = table, *third = &table[2], *zero = &zeros[1];
+__constant__ const int *constant = &constants[1];
+__device__ struct __attribute__((packed)) { char tag; int *last; } packed = { 1, &table[3] };
+__device__ int (*function)(int) = twice;
+MORE
+
+__global__ void use(int *to) { *to = function(*first + *third + *zero + *constant + *packed.last); }
+
+template <class T> static void *pointer_in(const T &symbol, size_t offset = 0)
+{
+    void *pointer = nullptr;
+
+    cudaMemcpyFromSymbol(&pointer, symbol, sizeof(pointer), offset);
+    return pointer;
+}
+
+int main()
+{
+    for (void *pointer : { pointer_in(first), pointer_in(third), pointer_in(zero),
+                           pointer_in(constant), pointer_in(packed, 1) }) {
+        int value = -1;
+
+        cudaMemcpy(&value, pointer, sizeof(value), cudaMemcpyDeviceToHost);
+        printf("%d ", value);
+    }
+    printf("%d %d", pointer_in(function) != nullptr, cudaGetLastError());
+}
+"""
+
 TENSOR_MAP = """
 get("cuCtxCreate_v2", 0, 0)
 room, address = create_string_buffer(256), get("cuMemAlloc_v2", c_size_t(4096)).value
@@ -239,6 +274,29 @@ def test_a_kernel_that_only_a_gpu_could_run_is_a_fault(daemon, tmp_path, code, s
     direct = run_on_cpu(program)
     assert output(direct) == output(daemon.run(program)) == f"0 3 4 0 5 {ILLEGAL_INSTRUCTION}"
     assert re.fullmatch(f"vgpu: .*{cause}.*kernel _Z5storePi cannot run\n", direct.stderr)
+
+
+def build_pointers(folder, *flags, more=""):
+    source, program = folder / "pointers.cu", folder / "pointers"
+    source.write_text(POINTERS.replace("MORE", more))
+    output(run(NVCC, *flags, f"-L{TOOLKIT}/lib64", "-o", program, source))
+    return program
+
+
+@pytest.mark.parametrize("flags", [[], ["-rdc=true"]], ids=["whole", "linked"])
+def test_without_ptx_a_variable_starts_with_its_addresses(daemon, tmp_path, flags):
+    program = build_pointers(tmp_path, "-gencode=arch=compute_80,code=sm_80", *flags)
+    assert output(run_on_cpu(program)) == output(daemon.run(program)) == "1 3 0 6 4 1 0"
+
+
+@pytest.mark.parametrize("code", ["sm_80", "compute_80"])
+def test_a_managed_variable_cannot_start_with_a_contexts_address(tmp_path, code):
+    more = "__managed__ int *second = &table[1];"
+    result = run_on_cpu(
+        build_pointers(tmp_path, f"-gencode=arch=compute_80,code={code}", more=more)
+    )
+    assert output(result).split()[-1] != "0"
+    assert "cannot start managed variable second" in result.stderr
 
 
 @pytest.mark.parametrize("machine_code_for", [None, 75, 80])

@@ -65,27 +65,31 @@ CUresult cpu_kernel_function(struct cpu_function **function, const struct cpu_ke
 static CUresult create_managed(struct cpu_library *library)
 {
 	const struct ptx_program *program = library->image->program;
-	struct ptx_instance *instance;
+	struct ptx_instance *instance = NULL;
+	CUresult result = CUDA_SUCCESS;
 
 	for (size_t i = 0; i < program->variable_count; i++) {
 		if (program->variables[i].kind == PTX_VARIABLE_MANAGED)
 			TRY(cpu_variable_allocate(&library->managed[i], &program->variables[i],
 						  NULL));
 	}
-	if (library->image->is_outline) {
-		for (size_t i = 0; i < program->variable_count; i++)
-			if (library->managed[i])
-				cpu_outline_initialize(program, i, library->managed[i]->host);
-		return CUDA_SUCCESS;
+	if (!library->image->is_outline) {
+		instance = cpu_instance_create(library->image, library->managed);
+		if (!instance)
+			return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	instance = cpu_instance_create(library->image, library->managed);
-	if (!instance)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	for (size_t i = 0; i < program->variable_count; i++)
-		if (library->managed[i])
-			ptx_instance_initialize(instance, i, library->managed[i]->host);
+	for (size_t i = 0; i < program->variable_count && !result; i++) {
+		if (!library->managed[i] ||
+		    (instance ? ptx_instance_initialize(instance, i, library->managed[i]->host)
+			      : cpu_outline_initialize(program, i, library->managed)))
+			continue;
+		vgpu_log(
+			"the CPU device cannot start managed variable %s with the address of one that each context has its own copy of; assign it at run time",
+			program->variables[i].name);
+		result = CUDA_ERROR_NOT_SUPPORTED;
+	}
 	ptx_instance_destroy(instance);
-	return CUDA_SUCCESS;
+	return result;
 }
 
 static CUresult load(CUlibrary *handle, struct cpu_image *image)

@@ -88,7 +88,7 @@ CUresult cpu_module_create(struct cpu_module **result, struct cpu_context *conte
 		if (!module->variables[i]->object.context)
 			continue;
 		if (image->is_outline)
-			cpu_outline_initialize(program, i, module->variables[i]->host);
+			cpu_outline_initialize(program, i, module->variables);
 		else
 			ptx_instance_initialize(module->instance, i, module->variables[i]->host);
 	}

@@ -40,8 +40,9 @@ long cpu_image_kernel(const struct cpu_image *image, const char *name);
 long cpu_image_variable(const struct cpu_image *image, const char *name);
 
 CUresult cpu_outline_create(struct ptx_program **program, const void *bytes, size_t size);
-/* Writes the initial bytes of variable @index to zeroed @storage. Addresses stay 0. */
-void cpu_outline_initialize(const struct ptx_program *program, size_t index, void *storage);
+/* Fills zeroed variable @index. False if it holds the address of a variable that is NULL. */
+bool cpu_outline_initialize(const struct ptx_program *program, size_t index,
+			    struct cpu_memory *const *variables);
 void cpu_outline_destroy(struct ptx_program *program);
 
 /* The attributes that an application can set. */

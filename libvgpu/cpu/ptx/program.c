@@ -229,7 +229,7 @@ struct ptx_instance *ptx_instance_create(const struct ptx_program *program, cons
 	return instance;
 }
 
-void ptx_instance_initialize(const struct ptx_instance *instance, size_t index, void *storage)
+bool ptx_instance_initialize(const struct ptx_instance *instance, size_t index, void *storage)
 {
 	const struct ptx_symbol *variable = instance->code->variables.items[index];
 
@@ -238,10 +238,14 @@ void ptx_instance_initialize(const struct ptx_instance *instance, size_t index, 
 		memcpy(storage, variable->initial.items, variable->initial.count);
 	for (size_t i = 0; i < variable->relocations.count; i++) {
 		const struct ptx_relocation *at = &variable->relocations.items[i];
-		u64 value = (address_of(instance, at->symbol) + at->addend) >> at->shift;
+		u64 address = address_of(instance, at->symbol);
+		u64 value = (address + at->addend) >> at->shift;
 
+		if (!address)
+			return false;
 		memcpy((char *)storage + at->offset, &value, at->size);
 	}
+	return true;
 }
 
 void ptx_instance_destroy(struct ptx_instance *instance)

@@ -98,8 +98,8 @@ struct ptx_instance;
  */
 struct ptx_instance *ptx_instance_create(const struct ptx_program *program,
 					 const uint64_t *addresses);
-/* Writes the whole initial value of variable @index, addresses included, to @storage. */
-void ptx_instance_initialize(const struct ptx_instance *instance, size_t index, void *storage);
+/* Writes the initial value of variable @index to @storage. False if an address in it is 0. */
+bool ptx_instance_initialize(const struct ptx_instance *instance, size_t index, void *storage);
 void ptx_instance_destroy(struct ptx_instance *instance);
 
 /* Device addresses [start, start + size) lie at @host, which is aligned as @start is, up to 16. */
