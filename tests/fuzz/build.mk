@@ -23,7 +23,7 @@ $(FUZZ)/handshake: LDLIBS += \
 $(FUZZ)/frames $(FUZZ)/calls: $(WORKER_OBJECTS) $(call objects,tests/fuzz/worker_rig.c) \
 	| $(FUZZ_DRIVER)
 $(FUZZ)/frames $(FUZZ)/calls $(FUZZ)/replies: $(call objects,tests/fuzz/mutate.c)
-$(FUZZ)/peer: $(call objects,tools/vgpud/worker/peer.c)
+$(FUZZ)/peer: $(call objects,tools/vgpud/worker/peer/peer.c)
 $(FUZZ)/replies: $(CLIENT_OBJECTS) $(call objects,tests/fuzz/tour.c) $(LIBUNPACK)
 
 $(FUZZ)/fatbin: $(call objects,$(addprefix libvgpu/cpu/,outline.c object.c ptx/image.c))

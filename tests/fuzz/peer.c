@@ -4,8 +4,8 @@
 #include <semaphore.h>
 
 #include "fuzz.h"
-#include "tools/vgpud/worker/peer.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/peer/peer.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 #define COPY_SIZE (5 * CHUNK_SIZE + 100)
 

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "tools/vgpud/worker/driver.h"
-#include "tools/vgpud/worker/piece.h"
+#include "tools/vgpud/worker/copy/piece.h"
+#include "tools/vgpud/worker/driver/driver.h"
 
 #define ROUNDS 40
 #define PADDING 0x5a

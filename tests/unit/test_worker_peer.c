@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "link/stream.h"
-#include "tools/vgpud/worker/peer.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/peer/peer.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 #define TRANSFER 7
 #define SIZE 1000

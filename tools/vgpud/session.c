@@ -12,9 +12,9 @@
 #include "tools/vgpud/spawn.h"
 #include "tools/vgpud/vigil.h"
 #include "tools/vgpud/welcome.h"
-#include "tools/vgpud/worker/image_cache.h"
-#include "tools/vgpud/worker/meeting.h"
-#include "tools/vgpud/worker/roll.h"
+#include "tools/vgpud/worker/account/roll.h"
+#include "tools/vgpud/worker/calls/image_cache.h"
+#include "tools/vgpud/worker/peer/meeting.h"
 
 int session_local_address(int fd, struct sockaddr_storage *local, struct vgpu_error *error)
 {

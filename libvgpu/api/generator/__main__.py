@@ -5,6 +5,8 @@ from pathlib import Path
 
 from . import exports, headers, marshal, table
 
+WORKER_HEADERS = ("handlers", "account/account", "check/reach", "check/translate", "shared/shared")
+
 
 def source(includes: list[str], *parts: str) -> str:
     lines = "".join(f'#include "{name}"\n' for name in includes)
@@ -43,7 +45,7 @@ def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str
             exports.name_tables(calls, toolkit),
         ),
         "handlers.c": source(
-            [f"tools/vgpud/worker/{name}.h" for name in ("call", "context", "driver", "translate")],
+            [f"tools/vgpud/worker/{name}.h" for name in WORKER_HEADERS],
             *map(marshal.handler, numbered),
             marshal.handler_table(numbered),
         ),

@@ -127,6 +127,7 @@ def handler(call: Call) -> str:
     arrays = [v for v in every if v.count]
     passed = {v.name: driver_argument(v, arrays) for v in every}
     arguments = ", ".join(passed.get(name, "NULL") for name in call.prototype.arguments)
+    callee = f"{call.stage}_{call.name}" if call.stage else f"driver.{call.name}"
 
     prepare = []
     for v in fixed:
@@ -163,7 +164,7 @@ static CUresult serve_{call.name}(struct call *call)
 	if (result)
 		return result;
 	reply = call->reply;
-{block(before)}	result = FOR_PROGRAM({call.name}, {arguments});
+{block(before)}	result = FOR_PROGRAM({call.name}, {callee}({arguments}));
 {block(drops + after)}	return result;
 }}
 """

@@ -10,6 +10,7 @@ from .headers import Headers, Parameter, Prototype
 CLASSES = {"local", "cached", "queued", "waited", "unsupported"}
 EFFECTS = {"syncs", "shows", "sets", "holds", "works"}
 FLAGS = EFFECTS | {"wrapped", "tells"}
+STAGES = {"check", "shared", "account"}
 PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\[.+]|(of|beside|as):.+")
 FIRST_NUMBER = 100
 REASONS = {
@@ -38,6 +39,7 @@ class Call:
     flags: set[str] = field(default_factory=set)
     same_as: str = ""
     why: str = ""
+    stage: str = ""
     notes: dict[str, list[str]] = field(default_factory=dict)  # by parameter
 
     @property
@@ -70,6 +72,8 @@ def parse_line(line: str, headers: Headers) -> Call:
             call.flags.add(word)
         elif key == "as":
             call.same_as = value
+        elif key == "via" and value in STAGES:
+            call.stage = value
         elif key == "why" and value in REASONS:
             call.why = value
         elif key in call.prototype.arguments and all(map(PARAMETER_NOTE.fullmatch, notes)):

@@ -4,8 +4,8 @@
 
 #include "answers.h"
 #include "api/slice.h"
-#include "tools/vgpud/worker/fence.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/driver/fence.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 #define SIZE (2 * MIB)
 #define LOCAL                                                                                      \

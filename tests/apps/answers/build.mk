@@ -3,7 +3,7 @@
 # worker's fence.
 ANSWERS := $(B)/tests/apps/answers
 
-$(ANSWERS): $(call objects,$(wildcard tests/apps/answers/*.c) tools/vgpud/worker/fence.c \
+$(ANSWERS): $(call objects,$(wildcard tests/apps/answers/*.c) tools/vgpud/worker/driver/fence.c \
 		$(patsubst %,tests/apps/conformance/%.c,main check device host images)) $(LIBBASE) | $(LINK_DRIVER)
 	$(CC) -pthread $(LDFLAGS) -o $@ $^ $(LINK_DRIVER)
 

@@ -5,7 +5,6 @@
 
 #include "api/slice.h"
 #include "step.h"
-#include "tools/vgpud/worker/ledger.h"
 
 #define KERNEL_NAME "vgpu_self_test"
 /* A device whose name ends so skips every kernel. */
@@ -84,8 +83,6 @@ void step_driver(void)
 
 	if (driver_load(rig.driver_path, &error))
 		step_wrong(error.text);
-	/* No key is charged for this. */
-	driver = unledgered;
 	rig.slices = fence_sample_slices();
 	if (!fence_around(&rig.slices, rig.round->fence))
 		step_wrong("the addresses that clients offer are taken");

@@ -4,7 +4,7 @@
 
 #include "base/thread.h"
 #include "step.h"
-#include "tools/vgpud/worker/gate.h"
+#include "tools/vgpud/worker/copy/gate.h"
 
 /* Long enough for a stream that is not held to get past. */
 #define HOLD_US 3000

@@ -6,7 +6,7 @@
 #ifndef VGPUD_SELF_TEST_SELF_TEST_H
 #define VGPUD_SELF_TEST_SELF_TEST_H
 
-#include "tools/vgpud/worker/findings.h"
+#include "tools/vgpud/worker/driver/findings.h"
 
 /* The daemon runs itself as "vgpud --test-worker PAGE_FD DRIVER". This is no interface for others.
  */

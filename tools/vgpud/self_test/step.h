@@ -4,7 +4,7 @@
 #define VGPUD_SELF_TEST_STEP_H
 
 #include "tools/vgpud/self_test/self_test.h"
-#include "tools/vgpud/worker/driver.h"
+#include "tools/vgpud/worker/driver/driver.h"
 
 enum step_id {
 	/* All others rest on these, so each test worker takes them again. */

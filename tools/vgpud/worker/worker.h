@@ -30,6 +30,7 @@ int worker_join_account(int fd, unsigned int seat, const uint8_t *host_ordinals)
  * Runs an authenticated client's calls on the GPUs in CUDA_VISIBLE_DEVICES, and ends the process
  * when the link ends.
  */
-_Noreturn void worker_serve(const char *driver, struct vgpu_link *link, struct vgpu_usage *usage);
+_Noreturn void worker_serve(const char *driver_path, struct vgpu_link *link,
+			    struct vgpu_usage *usage);
 
 #endif

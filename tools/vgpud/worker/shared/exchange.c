@@ -7,9 +7,10 @@
 
 #include "base/thread.h"
 #include "share.h"
-#include "tools/vgpud/worker/context.h"
-#include "tools/vgpud/worker/driver.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/driver/driver.h"
+#include "tools/vgpud/worker/handlers.h"
+#include "tools/vgpud/worker/objects/context.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 enum activity {
 	IDLE,
@@ -33,8 +34,6 @@ void shared_open(void)
 {
 	twins_init(&twins);
 	twins.send = send_frame;
-	managed_open();
-	residency_open();
 }
 
 bool shared_exists(void)

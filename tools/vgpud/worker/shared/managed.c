@@ -7,8 +7,8 @@
 
 #include "base/order.h"
 #include "share.h"
-#include "tools/vgpud/worker/driver.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/account/account.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 struct range {
 	uint64_t start;
@@ -21,7 +21,6 @@ struct range {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, range) ranges;
 static void *by_address;
-static struct driver next;
 
 static int compare(const void *left, const void *right)
 {
@@ -103,19 +102,19 @@ static void forget(const void *holder)
 	pthread_mutex_unlock(&lock);
 }
 
-static CUresult allocate(CUdeviceptr *address, size_t size, unsigned int flags)
+CUresult shared_cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags)
 {
-	CUresult result = next.cuMemAllocManaged(address, size, flags);
+	CUresult result = account_cuMemAllocManaged(address, size, flags);
 
 	if (!result)
 		remember(*address, size, NULL, true);
 	return result;
 }
 
-static CUresult find_in_module(CUdeviceptr *address, size_t *size, CUmodule module,
-			       const char *name)
+CUresult shared_cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule module,
+				     const char *name)
 {
-	CUresult result = next.cuModuleGetGlobal_v2(address, size, module, name);
+	CUresult result = driver.cuModuleGetGlobal_v2(address, size, module, name);
 	unsigned int is_managed = 0;
 
 	if (!result && address && size && *size && !is_known(*address, *size) &&
@@ -125,17 +124,17 @@ static CUresult find_in_module(CUdeviceptr *address, size_t *size, CUmodule modu
 	return result;
 }
 
-static CUresult find_in_library(CUdeviceptr *address, size_t *size, CUlibrary library,
-				const char *name)
+CUresult shared_cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrary library,
+				    const char *name)
 {
-	CUresult result = next.cuLibraryGetManaged(address, size, library, name);
+	CUresult result = driver.cuLibraryGetManaged(address, size, library, name);
 
 	if (!result && address && size && *size)
 		remember(*address, *size, library, false);
 	return result;
 }
 
-static CUresult release(CUdeviceptr address)
+CUresult shared_cuMemFree_v2(CUdeviceptr address)
 {
 	struct range *range;
 
@@ -144,33 +143,22 @@ static CUresult release(CUdeviceptr address)
 	if (range && range->start == address && !range->owner)
 		erase(range);
 	pthread_mutex_unlock(&lock);
-	return next.cuMemFree_v2(address);
+	return account_cuMemFree_v2(address);
 }
 
-static CUresult unload_module(CUmodule module)
+CUresult shared_cuModuleUnload(CUmodule module)
 {
 	forget(module);
-	return next.cuModuleUnload(module);
+	return driver.cuModuleUnload(module);
 }
 
-static CUresult unload_library(CUlibrary library)
+CUresult shared_cuLibraryUnload(CUlibrary library)
 {
 	forget(library);
-	return next.cuLibraryUnload(library);
+	return driver.cuLibraryUnload(library);
 }
 
 void managed_close_context(const void *context)
 {
 	forget(context);
-}
-
-void managed_open(void)
-{
-	next = driver;
-	driver.cuMemAllocManaged = allocate;
-	driver.cuModuleGetGlobal_v2 = find_in_module;
-	driver.cuLibraryGetManaged = find_in_library;
-	driver.cuMemFree_v2 = release;
-	driver.cuModuleUnload = unload_module;
-	driver.cuLibraryUnload = unload_library;
 }

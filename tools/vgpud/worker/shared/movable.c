@@ -7,9 +7,10 @@
 #include "api/slice.h"
 #include "base/order.h"
 #include "share.h"
-#include "tools/vgpud/worker/findings.h"
-#include "tools/vgpud/worker/ledger.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/account/quota.h"
+#include "tools/vgpud/worker/driver/findings.h"
+#include "tools/vgpud/worker/objects/context.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 /* A driver that has put it elsewhere once is not asked again. */
 static _Atomic bool lands_elsewhere;
@@ -43,8 +44,8 @@ bool movable_allocate(struct share *share)
 	share->gap = fence_begin_gap(room);
 	if (!share->gap)
 		return false;
-	result = unledgered.cuMemAllocManaged((CUdeviceptr *)&made.start, made.size,
-					      CU_MEM_ATTACH_GLOBAL);
+	result = driver.cuMemAllocManaged((CUdeviceptr *)&made.start, made.size,
+					  CU_MEM_ATTACH_GLOBAL);
 	share->allocation = result ? 0 : made.start;
 	fence_fill_gap(share->gap);
 	if (!result && slice_covers(made, range_of(share))) {
@@ -55,13 +56,13 @@ bool movable_allocate(struct share *share)
 	lands_elsewhere |= !result;
 	/* A free waits for kernels. Memory that is out of the way and untouched costs nothing. */
 	if (!result && !order_ranges(made.start, made.size, share_start(share), share->twin.size))
-		unledgered.cuMemFree_v2(made.start);
+		driver.cuMemFree_v2(made.start);
 	fence_end_gap(share->gap);
 	return false;
 }
 
 void movable_free(struct share *share)
 {
-	unledgered.cuMemFree_v2(share->allocation);
+	driver.cuMemFree_v2(share->allocation);
 	quota_count(PINNED_MEMORY, -share->twin.size);
 }

@@ -9,8 +9,8 @@
 #include "api/slice.h"
 #include "base/order.h"
 #include "share.h"
-#include "tools/vgpud/worker/fence.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/driver/fence.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *by_address;

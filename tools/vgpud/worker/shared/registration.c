@@ -4,9 +4,9 @@
 
 #include "api/slice.h"
 #include "share.h"
-#include "tools/vgpud/worker/context.h"
-#include "tools/vgpud/worker/driver.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/account/account.h"
+#include "tools/vgpud/worker/objects/context.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 /* Held while the driver ends or moves one, which may wait for kernels. A new one must not. */
 static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
@@ -40,7 +40,7 @@ static CUresult register_pages(const struct share *share, uint64_t *on_device)
 					share_start(share)
 			      : twin->size;
 	CUdeviceptr address;
-	CUresult result = driver.cuMemHostRegister_v2(
+	CUresult result = account_cuMemHostRegister_v2(
 		twin->memory, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
 
 	if (result)
@@ -49,7 +49,7 @@ static CUresult register_pages(const struct share *share, uint64_t *on_device)
 	if (!result && address != share_start(share) && share->place != TWIN_ANYWHERE)
 		result = CUDA_ERROR_NOT_SUPPORTED;
 	if (result)
-		driver.cuMemHostUnregister(twin->memory);
+		account_cuMemHostUnregister(twin->memory);
 	else
 		*on_device = address;
 	return result;
@@ -76,7 +76,7 @@ void registration_end(struct share *share)
 	if (share->place == TWIN_MOVABLE)
 		movable_free(share);
 	else if (share->context)
-		driver.cuMemHostUnregister(share->twin.memory);
+		account_cuMemHostUnregister(share->twin.memory);
 	/* Only now, so that its context does not close meanwhile. */
 	take_from(NULL, share);
 	pthread_mutex_unlock(&moving);
@@ -107,7 +107,7 @@ void shared_leave_context(struct context *context)
 		return;
 	pthread_mutex_lock(&moving);
 	while ((share = take_from(&context->shares, NULL))) {
-		driver.cuMemHostUnregister(share->twin.memory);
+		account_cuMemHostUnregister(share->twin.memory);
 		enlist(share, NULL);
 	}
 	pthread_mutex_unlock(&moving);

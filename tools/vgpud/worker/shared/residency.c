@@ -8,9 +8,9 @@
 #include <sys/resource.h>
 
 #include "share.h"
-#include "tools/vgpud/worker/driver.h"
-#include "tools/vgpud/worker/findings.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/driver/driver.h"
+#include "tools/vgpud/worker/driver/findings.h"
+#include "tools/vgpud/worker/transport/session.h"
 #include "twin/pagemap.h"
 
 /* A fault may bring back any other page of its granule too, and so hide a write. */
@@ -30,7 +30,6 @@ static const struct page_query absent = { .none = PAGE_PRESENT };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, residency) advised;
-static struct driver next;
 
 static struct residency *residency_of(struct twin *twin)
 {
@@ -91,8 +90,8 @@ static void survey(struct twins *unused, struct twin *twin)
 
 static CUresult advise(uint64_t start, uint64_t size, CUmem_advise advice)
 {
-	return next.cuMemAdvise_v2(start, size, advice,
-				   (CUmemLocation){ .type = CU_MEM_LOCATION_TYPE_HOST });
+	return driver.cuMemAdvise_v2(start, size, advice,
+				     (CUmemLocation){ .type = CU_MEM_LOCATION_TYPE_HOST });
 }
 
 void residency_begin(struct share *share)
@@ -162,17 +161,17 @@ static void hand_advice_over(uint64_t address, size_t size, bool is_read_mostly)
 }
 
 /* Other advice gives way to "read mostly". */
-static CUresult take_advice(CUdeviceptr address, size_t size, CUmem_advise advice,
-			    CUmemLocation location)
+CUresult shared_cuMemAdvise_v2(CUdeviceptr address, size_t size, CUmem_advise advice,
+			       CUmemLocation location)
 {
 	if (advice == CU_MEM_ADVISE_SET_READ_MOSTLY || advice == CU_MEM_ADVISE_UNSET_READ_MOSTLY)
 		hand_advice_over(address, size, advice == CU_MEM_ADVISE_SET_READ_MOSTLY);
-	return next.cuMemAdvise_v2(address, size, advice, location);
+	return driver.cuMemAdvise_v2(address, size, advice, location);
 }
 
 /* One to the CPU maps pages here that the GPU has written. */
-static CUresult prefetch(CUdeviceptr address, size_t size, CUmemLocation location,
-			 unsigned int flags, CUstream stream)
+CUresult shared_cuMemPrefetchAsync_v2(CUdeviceptr address, size_t size, CUmemLocation location,
+				      unsigned int flags, CUstream stream)
 {
 	struct residency *residency;
 
@@ -181,21 +180,14 @@ static CUresult prefetch(CUdeviceptr address, size_t size, CUmemLocation locatio
 	if (residency)
 		residency->is_trusted = false;
 	pthread_mutex_unlock(&lock);
-	return next.cuMemPrefetchAsync_v2(address, size, location, flags, stream);
+	return driver.cuMemPrefetchAsync_v2(address, size, location, flags, stream);
 }
 
-static CUresult get_attribute(void *data, size_t data_size, CUmem_range_attribute attribute,
-			      CUdeviceptr address, size_t size)
+CUresult shared_cuMemRangeGetAttribute(void *data, size_t data_size,
+				       CUmem_range_attribute attribute, CUdeviceptr address,
+				       size_t size)
 {
 	if (attribute == CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY)
 		hand_advice_over(address, size, false);
-	return next.cuMemRangeGetAttribute(data, data_size, attribute, address, size);
-}
-
-void residency_open(void)
-{
-	next = driver;
-	driver.cuMemAdvise_v2 = take_advice;
-	driver.cuMemPrefetchAsync_v2 = prefetch;
-	driver.cuMemRangeGetAttribute = get_attribute;
+	return driver.cuMemRangeGetAttribute(data, data_size, attribute, address, size);
 }

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "share.h"
-#include "tools/vgpud/worker/call.h"
-#include "tools/vgpud/worker/host_function.h"
-#include "tools/vgpud/worker/session.h"
+#include "tools/vgpud/worker/handlers.h"
+#include "tools/vgpud/worker/transport/channel.h"
+#include "tools/vgpud/worker/transport/session.h"
 
 static _Atomic uint32_t last_download;
 
@@ -13,8 +13,10 @@ void shared_follow_download(uint64_t id)
 {
 	uint32_t last = last_download;
 
-	if (last && (int32_t)((uint32_t)id - last) <= 0)
-		host_function_run(NULL);
+	if (last && (int32_t)((uint32_t)id - last) <= 0) {
+		shared_collect();
+		channel_run_function(0);
+	}
 }
 
 static bool is_the_drivers(enum twin_place place)

@@ -52,7 +52,6 @@ bool movable_allocate(struct share *share);
 void movable_free(struct share *share);
 
 /* managed.c */
-void managed_open(void);
 /* Whether the driver has given out all of a range as managed memory. None is freed until the
  * second. */
 bool managed_hold(uint64_t start, uint64_t size);
@@ -60,7 +59,6 @@ void managed_let_go(void);
 void managed_close_context(const void *context);
 
 /* residency.c */
-void residency_open(void);
 /* Needs a context to be current. */
 void residency_begin(struct share *share);
 void residency_end(struct share *share);

@@ -7,11 +7,22 @@
 #define VGPUD_WORKER_SHARED_SHARED_H
 
 #include "api/frame.h"
+#include "tools/vgpud/worker/driver/driver.h"
 
 struct context;
 
-/* Call it once the driver is loaded. It stands in for the calls about managed memory. */
 void shared_open(void);
+
+/* The calls about managed memory, with what twins need done around them. */
+STAGE(shared, cuMemAllocManaged);
+STAGE(shared, cuModuleGetGlobal_v2);
+STAGE(shared, cuLibraryGetManaged);
+STAGE(shared, cuMemFree_v2);
+STAGE(shared, cuModuleUnload);
+STAGE(shared, cuLibraryUnload);
+STAGE(shared, cuMemAdvise_v2);
+STAGE(shared, cuMemPrefetchAsync_v2);
+STAGE(shared, cuMemRangeGetAttribute);
 
 bool shared_exists(void);
 /* Whether twins of pageable memory hold all of a range. */

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT
+/* A worker opens only the handles that a worker of its key has exported. */
+#include <openssl/sha.h>
+
+#include "account.h"
+#include "quota.h"
+#include "tools/vgpud/account.h"
+#include "tools/vgpud/worker/transport/session.h"
+
+static uint64_t digest_of(const char handle[CU_IPC_HANDLE_SIZE])
+{
+	uint64_t digest[SHA256_DIGEST_LENGTH / sizeof(uint64_t)];
+
+	if (!SHA256((const uint8_t *)handle, CU_IPC_HANDLE_SIZE, (uint8_t *)digest))
+		session_abort("out of memory");
+	return digest[0];
+}
+
+static bool is_exported(const char *handle)
+{
+	uint64_t digest = digest_of(handle), count = key_account->export_count;
+
+	for (uint64_t age = 0; age < MIN(count, ACCOUNT_EXPORTS); age++)
+		if (key_account->exports[(count - 1 - age) % ACCOUNT_EXPORTS] == digest)
+			return true;
+	return false;
+}
+
+static CUresult note_export(const char *handle, CUresult result)
+{
+	if (!result)
+		key_account->exports[key_account->export_count++ % ACCOUNT_EXPORTS] =
+			digest_of(handle);
+	return result;
+}
+
+CUresult account_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+	return note_export(handle->reserved, driver.cuIpcGetMemHandle(handle, address));
+}
+
+CUresult account_cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event)
+{
+	return note_export(handle->reserved, driver.cuIpcGetEventHandle(handle, event));
+}
+
+CUresult account_cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle,
+				       unsigned int flags)
+{
+	return is_exported(handle.reserved) ? driver.cuIpcOpenMemHandle_v2(address, handle, flags)
+					    : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult account_cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle)
+{
+	return is_exported(handle.reserved) ? driver.cuIpcOpenEventHandle(event, handle)
+					    : CUDA_ERROR_INVALID_HANDLE;
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/* The device memory and pinned memory that the client holds. Between the files of this folder. */
+#ifndef VGPUD_WORKER_LEDGER_H
+#define VGPUD_WORKER_LEDGER_H
+
+#include <sys/queue.h>
+
+#include "account.h"
+#include "quota.h"
+
+enum entry_kind {
+	ENTRY_ALLOCATION, /* by address */
+	ENTRY_HEAP,	  /* by context */
+	ENTRY_ARRAY,	  /* by handle, mipmapped or not */
+	ENTRY_PINNED,	  /* by address, allocated or registered */
+	ENTRY_POOLED,	  /* by address; @owner is its pool, which answers for its bytes */
+	ENTRY_ORPHAN,	  /* by address; it has outlived its pool */
+	ENTRY_PHYSICAL,	  /* by handle */
+	ENTRY_EXECUTABLE, /* by handle and device; what it will need, with a reference once it has
+			     run */
+	ENTRY_MAPPING,	  /* by address; @owner is the physical entry */
+};
+
+struct ledger_entry {
+	enum entry_kind kind;
+	uint64_t key;
+	CUdevice device;
+	uint64_t size;
+	void *owner; /* for the first three kinds, the context; or NULL for the primary one */
+	unsigned int references;
+	LIST_ENTRY(ledger_entry) link;
+};
+
+LIST_HEAD(ledger_list, ledger_entry);
+extern struct ledger_list ledger_entries;
+
+/* Guards the entries, for the three functions below. Never held over a call that may wait. */
+extern pthread_mutex_t ledger_lock;
+
+struct ledger_entry *ledger_add(struct ledger_entry entry);
+struct ledger_entry *ledger_find(enum entry_kind kind, uint64_t key);
+void ledger_remove(struct ledger_entry *entry);
+
+/* Removes an entry, and returns its contents; the size is 0 if there was none. Takes the lock. */
+struct ledger_entry ledger_take(enum entry_kind kind, uint64_t key);
+
+/* Refunds what was taken if the driver's @result is success, or else puts it back. */
+CUresult ledger_settle(const struct ledger_entry *taken, CUresult result);
+
+/* Gives back what the client's pools and graphs keep idle, as a driver does when it runs out. */
+void ledger_trim(CUdevice device);
+void ledger_trim_pools(CUdevice device);
+void ledger_trim_graphs(CUdevice device);
+
+/* Charges the quota, after a trim if that is what it takes. */
+CUresult ledger_charge(CUdevice device, uint64_t bytes);
+
+/* Charges for @entry's size on the current context's device, and fills in that and the owner. */
+CUresult ledger_begin(struct ledger_entry *entry);
+
+/* Records @entry under @key if the driver's @result is success, or else refunds it. */
+CUresult ledger_end(struct ledger_entry *entry, uint64_t key, CUresult result);
+
+/* What cuMemFree and cuMemFreeAsync take: an entry of any kind that they can free. */
+struct ledger_entry ledger_take_address(CUdeviceptr address);
+
+#endif

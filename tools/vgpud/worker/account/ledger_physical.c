@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT
+/* Memory from cuMemCreate lasts until its last handle is released and its last mapping is gone. */
+#include "ledger.h"
+
+static struct ledger_entry *hold(CUmemGenericAllocationHandle handle)
+{
+	struct ledger_entry *physical;
+
+	pthread_mutex_lock(&ledger_lock);
+	physical = ledger_find(ENTRY_PHYSICAL, handle);
+	if (physical)
+		physical->references++;
+	pthread_mutex_unlock(&ledger_lock);
+	return physical;
+}
+
+/* Under the lock. */
+static void let_go(struct ledger_entry *physical, unsigned int references)
+{
+	if (!physical)
+		return;
+	physical->references -= references;
+	if (physical->references)
+		return;
+	quota_count(physical->device, -physical->size);
+	ledger_remove(physical);
+}
+
+CUresult account_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+			     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+	bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+	struct ledger_entry entry = { ENTRY_PHYSICAL,
+				      .device = on_device ? properties->location.id : PINNED_MEMORY,
+				      .size = size, .references = 1 };
+	CUresult result = ledger_charge(entry.device, size);
+
+	if (result)
+		return result;
+	result = driver.cuMemCreate(handle, size, properties, flags);
+	return ledger_end(&entry, *handle, result);
+}
+
+CUresult account_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+	CUresult result = driver.cuMemRetainAllocationHandle(handle, address);
+
+	if (!result)
+		hold(*handle);
+	return result;
+}
+
+/* The entry is held over the call, after which the driver may give its handle to another. */
+CUresult account_cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+	struct ledger_entry *physical = hold(handle);
+	CUresult result = driver.cuMemRelease(handle);
+
+	pthread_mutex_lock(&ledger_lock);
+	let_go(physical, result ? 1 : 2);
+	pthread_mutex_unlock(&ledger_lock);
+	return result;
+}
+
+CUresult account_cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+			  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+	struct ledger_entry *physical = hold(handle);
+	CUresult result = driver.cuMemMap(address, size, offset, handle, flags);
+
+	pthread_mutex_lock(&ledger_lock);
+	if (result)
+		let_go(physical, 1);
+	else
+		ledger_add((struct ledger_entry){ ENTRY_MAPPING, address, .size = size,
+						  .owner = physical });
+	pthread_mutex_unlock(&ledger_lock);
+	return result;
+}
+
+/* It may take several mappings that follow each other. */
+CUresult account_cuMemUnmap(CUdeviceptr address, size_t size)
+{
+	CUresult result = driver.cuMemUnmap(address, size);
+	CUdeviceptr end = address + size;
+	struct ledger_entry *mapping;
+
+	pthread_mutex_lock(&ledger_lock);
+	while (!result && address < end && (mapping = ledger_find(ENTRY_MAPPING, address))) {
+		address += mapping->size;
+		let_go(mapping->owner, 1);
+		ledger_remove(mapping);
+	}
+	pthread_mutex_unlock(&ledger_lock);
+	return result;
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "account.h"
+#include "quota.h"
+#include "roll.h"
+#include "tools/vgpud/account.h"
+#include "tools/vgpud/worker/transport/session.h"
+#include "tools/vgpud/worker/worker.h"
+
+struct account *key_account;
+static unsigned int seat;
+static uint8_t ordinals[VGPU_MAX_HOST_GPUS];
+
+int worker_join_account(int fd, unsigned int own_seat, const uint8_t *host_ordinals)
+{
+	key_account = mmap(NULL, sizeof(*key_account), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	seat = own_seat;
+	memcpy(ordinals, host_ordinals, sizeof(ordinals));
+	return key_account == MAP_FAILED ? -1 : 0;
+}
+
+static unsigned int resource_of(CUdevice device)
+{
+	return device == PINNED_MEMORY ? RESOURCE_PINNED
+				       : ordinals[(unsigned int)device % VGPU_MAX_HOST_GPUS];
+}
+
+bool quota_limits(CUdevice device)
+{
+	return key_account && account_limit(key_account, resource_of(device));
+}
+
+void quota_count(CUdevice device, uint64_t bytes)
+{
+	if (!key_account)
+		return;
+	key_account->held[seat][resource_of(device)] += bytes;
+	if (device != PINNED_MEMORY)
+		session_usage_of(device)->device_memory += bytes;
+}
+
+static bool fits_now(unsigned int resource, uint64_t bytes)
+{
+	uint64_t limit = account_limit(key_account, resource),
+		 held = account_held(key_account, resource);
+
+	return held <= limit && bytes <= limit - held;
+}
+
+static bool fits(CUdevice device, uint64_t bytes)
+{
+	if (fits_now(resource_of(device), bytes))
+		return true;
+	roll_call(resource_of(device));
+	return fits_now(resource_of(device), bytes);
+}
+
+bool quota_is_exceeded(CUdevice device)
+{
+	return quota_limits(device) && !fits(device, 0);
+}
+
+/* Of two workers that charge at once, at least one sees the other's charge in the second check. */
+CUresult quota_charge(CUdevice device, uint64_t bytes)
+{
+	if (bytes && quota_limits(device) && !fits(device, bytes))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	quota_count(device, bytes);
+	if (!bytes || !quota_is_exceeded(device))
+		return CUDA_SUCCESS;
+	quota_count(device, -bytes);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult account_cuDeviceTotalMem_v2(size_t *size, CUdevice device)
+{
+	CUresult result = driver.cuDeviceTotalMem_v2(size, device);
+	uint64_t limit = key_account->gpu_limit;
+
+	if (!result && limit)
+		*size = MIN(*size, limit);
+	return result;
+}
+
+CUresult account_cuMemGetInfo_v2(size_t *room, size_t *size)
+{
+	CUresult result = driver.cuMemGetInfo_v2(room, size);
+	uint64_t limit = key_account->gpu_limit, left;
+	CUdevice device;
+
+	if (result || !limit || driver.cuCtxGetDevice(&device))
+		return result;
+	roll_call(resource_of(device));
+	left = account_room(key_account, resource_of(device));
+	*room = MIN(*room, left);
+	*size = MIN(*size, limit);
+	return CUDA_SUCCESS;
+}

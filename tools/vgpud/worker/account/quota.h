@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* What the client's key may use, which all of that key's workers share. */
+#ifndef VGPUD_WORKER_QUOTA_H
+#define VGPUD_WORKER_QUOTA_H
+
+#include <stdbool.h>
+
+#include "api/driver.h"
+
+/* Stands for the host's pinned memory, where a device is asked for. */
+#define PINNED_MEMORY (-1)
+
+/* Shared by the workers of one key. NULL in the self-test, which is charged to none. */
+extern struct account *key_account;
+
+bool quota_limits(CUdevice device);
+
+/* Counts what has happened already, whatever the limit. Sums wrap, so -size gives size back. */
+void quota_count(CUdevice device, uint64_t bytes);
+
+/* Counts @bytes if they fit. */
+CUresult quota_charge(CUdevice device, uint64_t bytes);
+
+bool quota_is_exceeded(CUdevice device);
+
+#endif

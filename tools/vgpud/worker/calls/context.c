@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+/* Opens a context, and closes it with all that the layers below keep in it. */
+#include "tools/vgpud/worker/account/account.h"
+#include "tools/vgpud/worker/check/translate.h"
+#include "tools/vgpud/worker/copy/copies.h"
+#include "tools/vgpud/worker/handlers.h"
+#include "tools/vgpud/worker/peer/fuse.h"
+#include "tools/vgpud/worker/shared/shared.h"
+#include "watch.h"
+
+CUresult serve_context_open(struct call *call)
+{
+	struct context_open_request *request = call->request;
+	struct copies *copies;
+	CUresult result;
+
+	if (handle_kind(request->context) != HANDLE_CONTEXT || context_find(request->context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	copies = copies_create();
+	result = import(&request->green, visit_CUgreenCtx) ?: context_open(request, copies);
+	if (result)
+		copies_destroy(copies);
+	else
+		shared_find_context();
+	return result;
+}
+
+CUresult serve_context_close(struct call *call)
+{
+	const struct context_close_request *request = call->request;
+	struct context *context = request->context ? context_find(request->context) : NULL;
+	CUresult result;
+
+	if (!context || call->context)
+		return CUDA_ERROR_INVALID_CONTEXT;
+
+	/* Work under way needs the lanes. In a broken context this fails at once, as it should. */
+	if (!context_make_current(context))
+		account_cuCtxSynchronize();
+
+	context->handle = 0;
+	handle_forget(request->context);
+	watches_drop(context);
+	pthread_rwlock_wrlock(&context->users);
+	shared_leave_context(context);
+	copies_destroy(context->copies);
+	fuse_remove(context);
+	result = context_close_real(context);
+	ledger_close_context(context);
+	pthread_rwlock_unlock(&context->users);
+
+	context_recycle(context);
+	shared_find_context();
+	return result;
+}

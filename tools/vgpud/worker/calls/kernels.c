@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+#include <stdatomic.h>
+#include <string.h>
+
+#include "kernels.h"
+#include "tools/vgpud/worker/driver/driver.h"
+#include "tools/vgpud/worker/handlers.h"
+#include "tools/vgpud/worker/objects/handle.h"
+#include "tools/vgpud/worker/transport/session.h"
+
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp(((const struct kernel *)left)->name, ((const struct kernel *)right)->name);
+}
+
+/* One that the driver cannot name is left out, and the rest still work. */
+static struct kernel_list *name_each(void **reals, unsigned int count, bool is_library)
+{
+	struct kernel_list *list = session_allocate(sizeof(*list) + count * sizeof(struct kernel));
+	const char *name;
+
+	for (unsigned int i = 0; i < count; i++)
+		if (!(is_library ? driver.cuKernelGetName(&name, reals[i])
+				 : driver.cuFuncGetName(&name, reals[i])))
+			list->kernels[list->count++] = (struct kernel){ name, reals[i] };
+	qsort(list->kernels, list->count, sizeof(struct kernel), compare_names);
+	return list;
+}
+
+CUresult kernels_list(void *loaded, bool is_library, struct kernel_list **list)
+{
+	unsigned int count;
+	void **reals;
+	CUresult result = is_library ? driver.cuLibraryGetKernelCount(&count, loaded)
+				     : driver.cuModuleGetFunctionCount(&count, loaded);
+
+	if (result)
+		return result;
+	reals = session_allocate((count + 1) * sizeof(*reals));
+	if (count && is_library)
+		result = driver.cuLibraryEnumerateKernels((CUkernel *)reals, count, loaded);
+	else if (count)
+		result = driver.cuModuleEnumerateFunctions((CUfunction *)reals, count, loaded);
+	if (!result)
+		*list = name_each(reals, count, is_library);
+	free(reals);
+	return result;
+}
+
+static CUresult find_unloaded(uint64_t handle, CUmodule module, const char *name, void **function)
+{
+	void *_Atomic *note = handle_note(handle);
+	struct kernel_list *list;
+	const struct kernel *found;
+
+	if (!*note) {
+		CUresult result = kernels_list(module, false, &list);
+		void *none = NULL;
+
+		if (result)
+			return result;
+		if (!atomic_compare_exchange_strong(note, &none, list))
+			free(list);
+	}
+	list = *note;
+	found = bsearch(&(struct kernel){ .name = name }, list->kernels, list->count,
+			sizeof(*found), compare_names);
+	if (!found)
+		return CUDA_ERROR_NOT_FOUND;
+	*function = found->real;
+	return CUDA_SUCCESS;
+}
+
+/*
+ * This call is queued, so its error would go to whatever synchronises next. A function that does
+ * not load is therefore bound as it is, and the driver tries again for whoever uses it.
+ */
+CUresult serve_function(struct call *call)
+{
+	const struct function_request *request = call->request;
+	const char *name = call_string(call, sizeof(*request));
+	CUresult result = CUDA_SUCCESS;
+	void *module, *function;
+
+	if (handle_may_bind(HANDLE_FUNCTION, request->function) ||
+	    !handle_find(HANDLE_MODULE, request->module, &module))
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (!request->loads || driver.cuModuleGetFunction((CUfunction *)&function, module, name))
+		result = find_unloaded(request->module, module, name, &function);
+	if (!result && !handle_find(HANDLE_FUNCTION, request->function, &function))
+		handle_bind(request->function, function, request->module);
+	return result;
+}

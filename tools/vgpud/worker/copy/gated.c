@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT
+/* The jobs in which the client takes part when a stream gets there: copies and callbacks. */
+#include "copies.h"
+#include "lane_end.h"
+#include "tools/vgpud/worker/shared/shared.h"
+
+static void run_copy(struct lane *lane, const struct job *job)
+{
+	struct lane_end gpu = lane_end_of(lane, job);
+
+	if (!gate_await(&lane->gate, job->first + 1))
+		return;
+
+	/* A kernel before it may have written an upload's source, or what a download announces. */
+	shared_collect();
+	engine_run_with_client(&gpu.end, lane->staging, job->id, job->direction, job->size);
+	lane_end_drain(&gpu);
+	if (job->direction == DOWNLOAD)
+		shared_follow_download(job->id);
+}
+
+static CUresult enqueue_callback(struct lane *lane, struct job *job, const void *request,
+				 CUstream stream)
+{
+	(job->wants_status ? gate_enqueue_status : gate_enqueue_report)(&lane->gate, stream,
+									job->first + 1);
+	gate_enqueue_wait(&lane->gate, stream, job->last);
+	return CUDA_SUCCESS;
+}
+
+static void run_callback(struct lane *lane, const struct job *job)
+{
+	bool reached = gate_await(&lane->gate, job->first + 1);
+
+	if (job->id && !reached && !job->wants_status)
+		return;
+	shared_collect();
+	if (job->id)
+		channel_call_back(
+			(struct frame){ .type = FRAME_CALLBACK,
+					.result = reached ? CUDA_SUCCESS : lane->gate.fault,
+					.id = job->id });
+}
+
+static CUresult add_job(struct copies *copies, uint64_t stream, const struct job *job,
+			const void *request)
+{
+	CUresult enqueued, result = lanes_add(&copies->lanes, stream, job, request, &enqueued);
+
+	if (result && job->id)
+		lane_finish(job->id);
+	return result ?: enqueued;
+}
+
+CUresult copy_gated(struct copies *copies, const struct copy_request *copy,
+		    enum direction direction)
+{
+	struct job job = { .enqueue = lane_end_enqueue,
+			   .run = run_copy,
+			   .id = copy->transfer,
+			   .size = extent_size(&copy->extent),
+			   .direction = direction };
+
+	return add_job(copies, copy->stream, &job, copy);
+}
+
+CUresult call_back_gated(struct copies *copies, const struct callback_request *callback)
+{
+	struct job job = { .enqueue = enqueue_callback,
+			   .run = run_callback,
+			   .id = callback->id,
+			   .wants_status = callback->wants_status };
+
+	return add_job(copies, callback->stream, &job, NULL);
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The thread opens step N + 1 for chunk N, and the stream reports step N + 2 after it. So its step
+ * 1 says that it has reached the job.
+ */
+#include "lane_end.h"
+#include "piece.h"
+
+/* A download to the client waits for nobody until the slots run out. */
+static bool is_held(const struct job *job, uint32_t chunk)
+{
+	return job->direction == UPLOAD || chunk >= STAGING_SLOTS || (job->is_for_peer && !chunk);
+}
+
+CUresult lane_end_enqueue(struct lane *lane, struct job *job, const void *request, CUstream stream)
+{
+	uint32_t count = chunk_count(job->size);
+	CUresult result = CUDA_SUCCESS;
+
+	if (job->direction == UPLOAD)
+		gate_enqueue_report(&lane->gate, stream, job->first + 1);
+	for (uint32_t i = 0; i < count; i++) {
+		/* After a fault, a status is the only report to come, and another host waits for
+		 * it. */
+		bool tells_status = job->is_for_peer && i + 1 == count;
+
+		if (is_held(job, i))
+			gate_enqueue_wait(&lane->gate, stream, job->first + i + 1);
+		result = result
+				 ?: piece_copy(request, job->direction, i,
+					       staging_slot(lane->staging, i), stream);
+		if (result)
+			job->failed = true;
+		(tells_status ? gate_enqueue_status : gate_enqueue_report)(&lane->gate, stream,
+									   job->first + i + 2);
+	}
+	/* Nothing may show such a copy complete before its bytes are at the other end. */
+	if (job->direction == DOWNLOAD || job->is_for_peer)
+		gate_enqueue_wait(&lane->gate, stream, job->last);
+	return result;
+}
+
+static CUresult post(struct copy_end *end, int64_t chunk)
+{
+	const struct lane_end *gpu = container_of(end, struct lane_end, end);
+
+	gate_open(&gpu->lane->gate, gpu->job->first + chunk + 1);
+	return CUDA_SUCCESS;
+}
+
+static CUresult await(struct copy_end *end, int64_t chunk)
+{
+	const struct lane_end *gpu = container_of(end, struct lane_end, end);
+
+	if (!gate_await(&gpu->lane->gate, gpu->job->first + MAX(chunk, -1) + 2))
+		return gpu->lane->gate.fault;
+	return gpu->job->failed ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+struct lane_end lane_end_of(struct lane *lane, const struct job *job)
+{
+	return (struct lane_end){ { post, await }, lane, job };
+}
+
+CUresult lane_end_drain(struct lane_end *gpu)
+{
+	int64_t last = (int64_t)chunk_count(gpu->job->size) - 1;
+
+	return post(&gpu->end, last) ?: await(&gpu->end, last);
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT
+#include <pthread.h>
+#include <search.h>
+
+#include "base/order.h"
+#include "named.h"
+#include "tools/vgpud/worker/transport/session.h"
+
+struct name {
+	uint64_t handle;
+	enum handle_kind kind;
+	void *real;
+	uint64_t owner;
+	unsigned int references; /* of physical memory, which is released as often as it is given */
+};
+
+static pthread_mutex_t dropping = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *by_handle, *by_object, *by_owner;
+static uint32_t last_serial;
+
+static int compare_handles(const void *left, const void *right)
+{
+	const struct name *a = left, *b = right;
+
+	return order(a->handle, b->handle);
+}
+
+static int compare_objects(const void *left, const void *right)
+{
+	const struct name *a = left, *b = right;
+
+	return order(a->kind, b->kind) ?: order((uintptr_t)a->real, (uintptr_t)b->real);
+}
+
+/* A key with no handle matches any name of its owner. */
+static int compare_owners(const void *left, const void *right)
+{
+	const struct name *a = left, *b = right;
+
+	return order(a->owner, b->owner) ?: (a->handle && b->handle ? compare_handles(a, b) : 0);
+}
+
+static struct name *look_up(struct name key, void *const *tree, __compar_fn_t compare)
+{
+	struct name **found = tfind(&key, tree, compare);
+
+	return found ? *found : NULL;
+}
+
+static void insert(struct name *name, void **tree, __compar_fn_t compare)
+{
+	if (!tsearch(name, tree, compare))
+		session_abort("out of memory");
+}
+
+static struct name *create(enum handle_kind kind, void *real)
+{
+	struct name *name = session_allocate(sizeof(*name));
+
+	*name = (struct name){ .kind = kind, .real = real };
+	do
+		name->handle = handle_make_named(kind, session.host, ++last_serial);
+	while (look_up(*name, &by_handle, compare_handles));
+
+	insert(name, &by_handle, compare_handles);
+	insert(name, &by_object, compare_objects);
+	return name;
+}
+
+uint64_t named_give(enum handle_kind kind, void *real, uint64_t owner)
+{
+	struct name *name;
+	uint64_t handle;
+
+	pthread_mutex_lock(&dropping);
+	pthread_mutex_lock(&lock);
+	name = look_up((struct name){ .kind = kind, .real = real }, &by_object, compare_objects)
+		       ?: create(kind, real);
+	if (owner && owner != name->owner) {
+		tdelete(name, &by_owner, compare_owners);
+		name->owner = owner;
+		insert(name, &by_owner, compare_owners);
+	}
+	name->references += kind == HANDLE_PHYSICAL;
+	handle = name->handle;
+	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&dropping);
+	return handle;
+}
+
+static struct name read_name(uint64_t handle)
+{
+	struct name key = { .handle = handle }, *name;
+
+	pthread_mutex_lock(&lock);
+	name = look_up(key, &by_handle, compare_handles);
+	key = name ? *name : key;
+	pthread_mutex_unlock(&lock);
+	return key;
+}
+
+bool named_find(enum handle_kind kind, uint64_t handle, void **real)
+{
+	struct name name = read_name(handle);
+
+	*real = name.real;
+	return name.kind == kind;
+}
+
+uint64_t named_owner(uint64_t handle)
+{
+	return read_name(handle).owner;
+}
+
+static void forget(uint64_t handle)
+{
+	struct name *name = look_up((struct name){ .handle = handle }, &by_handle, compare_handles);
+
+	if (name && name->references-- > 1)
+		return;
+	if (name) {
+		tdelete(name, &by_handle, compare_handles);
+		tdelete(name, &by_object, compare_objects);
+		tdelete(name, &by_owner, compare_owners);
+		free(name);
+	}
+	while ((name = look_up((struct name){ .owner = handle }, &by_owner, compare_owners)))
+		forget(name->handle);
+}
+
+void named_forget(uint64_t handle)
+{
+	pthread_mutex_lock(&lock);
+	forget(handle);
+	pthread_mutex_unlock(&lock);
+}
+
+void named_begin_drop(void)
+{
+	pthread_mutex_lock(&dropping);
+}
+
+void named_end_drop(void)
+{
+	pthread_mutex_unlock(&dropping);
+}

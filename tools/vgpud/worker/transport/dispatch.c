@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The threads of a worker share two roles. The reader takes frames off the link, and never sends
+ * or calls the driver. The executor runs calls in their order; it gives its role up before a
+ * waited call, since whatever comes later is concurrent with that.
+ *
+ * Usually one thread plays both in turn, so that a round trip wakes no other. When the driver
+ * keeps it, a watcher notices within a tick and takes the vacant role.
+ */
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/mirror.h"
+#include "base/thread.h"
+#include "dispatch.h"
+#include "link/durable.h"
+#include "mail.h"
+#include "session.h"
+
+#define TICK_NS (250 * NSEC_PER_USEC)
+#define TICKS_BEFORE_PARKING 40
+#define STARVING_NS (100 * NSEC_PER_USEC)
+#define MAX_THREADS 4096
+#define CREDIT_STEP (CALL_RING_SIZE / 4)
+
+struct call_ahead {
+	uint64_t id;
+	union {
+		struct call_header header;
+		char bytes[CALL_AHEAD_MAX_SIZE];
+	};
+};
+
+static struct {
+	const struct dispatch_ops *ops;
+	char *ring;
+	_Atomic uint64_t received;
+	_Atomic uint64_t consumed;
+	_Atomic uint64_t acknowledged;
+	_Atomic bool starved;
+
+	pthread_mutex_t lock; /* for the rest */
+	bool reading;
+	bool executing;
+	bool receipting;
+	struct call_ahead ahead; /* while its id is not 0 */
+	unsigned long frames;	 /* shows the watcher that the link is being read */
+
+	unsigned int threads;
+	unsigned int spare_threads; /* the watcher among them */
+	bool watched;
+	bool parked;
+	bool summoned;
+	pthread_cond_t alarm;  /* wakes the watcher */
+	pthread_cond_t relief; /* wakes a spare thread to be the watcher */
+} crew = {
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.alarm = PTHREAD_COND_INITIALIZER,
+	.relief = PTHREAD_COND_INITIALIZER,
+};
+
+static void *join_crew(void *unused);
+
+/* The next call, if all of it has come. */
+static struct call_header *next_call(void)
+{
+	uint64_t consumed = crew.consumed, waiting = crew.received - consumed;
+	struct call_header *header = (void *)(crew.ring + consumed % CALL_RING_SIZE);
+
+	if (waiting < sizeof(*header))
+		return NULL;
+	if (header->size < sizeof(*header) || header->size > CALL_MAX_SIZE)
+		session_abort("a call has an impossible size");
+	return waiting < ALIGN_UP(header->size, CALL_ALIGNMENT) ? NULL : header;
+}
+
+static void consume(const struct call_header *header)
+{
+	atomic_store_explicit(&crew.consumed,
+			      crew.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
+			      memory_order_release);
+}
+
+uint64_t dispatch_acknowledge(void)
+{
+	uint64_t consumed = crew.consumed;
+
+	crew.acknowledged = consumed;
+	return consumed;
+}
+
+uint64_t dispatch_position(void)
+{
+	return crew.consumed;
+}
+
+bool dispatch_has_starved(void)
+{
+	return atomic_exchange(&crew.starved, false);
+}
+
+static void summon_watcher(void)
+{
+	crew.summoned = true;
+	pthread_cond_signal(&crew.alarm);
+}
+
+void dispatch_expect_frames(void)
+{
+	pthread_mutex_lock(&crew.lock);
+	if (!crew.reading)
+		summon_watcher();
+	pthread_mutex_unlock(&crew.lock);
+}
+
+static void receive_calls(const struct frame *frame)
+{
+	if (frame->offset != crew.received ||
+	    crew.received + frame->length - crew.consumed > CALL_RING_SIZE)
+		session_abort("calls came out of order or without credit");
+	session_receive(crew.ring + crew.received % CALL_RING_SIZE, frame->length);
+	session.usage->batches++;
+	crew.received += frame->length;
+}
+
+static void receive_call_ahead(const struct frame *frame)
+{
+	struct call_ahead call = { .id = frame->id };
+
+	if (frame->length > sizeof(call.bytes))
+		session_abort("a call has an impossible size");
+	session_receive(call.bytes, frame->length);
+
+	pthread_mutex_lock(&crew.lock);
+	if (crew.ahead.id || !call.id || call.header.size != frame->length ||
+	    call.header.size < sizeof(call.header) ||
+	    (call.header.number != OP_SHARE && call.header.number != OP_UNSHARE))
+		session_abort("a call may not overtake the others");
+	crew.ahead = call;
+	pthread_mutex_unlock(&crew.lock);
+}
+
+static void receive_receipt(const struct frame *frame)
+{
+	if (frame->length || !vgpu_link_acknowledge(session.link, frame->offset))
+		session_abort("it gave a receipt for bytes that were not sent");
+}
+
+static void read_frame(void)
+{
+	uint64_t start = vgpu_now_ns();
+	struct frame frame;
+
+	session_receive(&frame, sizeof(frame));
+	if (crew.consumed == crew.received && vgpu_now_ns() - start > STARVING_NS)
+		crew.starved = true;
+	if (frame.length > FRAME_MAX_PAYLOAD)
+		session_abort("a frame is too long");
+
+	if (frame.type == FRAME_CALLS)
+		receive_calls(&frame);
+	else if (frame.type == FRAME_STALLED && !frame.length)
+		session.usage->round_trips++;
+	else if (frame.type == FRAME_RECEIVED)
+		receive_receipt(&frame);
+	else if (frame.type == FRAME_LEAVING && !frame.length)
+		vgpu_link_expect_end(session.link);
+	else if (frame.type == FRAME_CALL_AHEAD)
+		receive_call_ahead(&frame);
+	else
+		crew.ops->receive(&frame);
+}
+
+static void be_reader(void)
+{
+	crew.reading = true;
+	pthread_mutex_unlock(&crew.lock);
+	read_frame();
+	pthread_mutex_lock(&crew.lock);
+	crew.reading = false;
+	crew.frames++;
+	if (crew.parked)
+		pthread_cond_signal(&crew.alarm);
+}
+
+static bool keeps_the_role(const struct call_header *header)
+{
+	return crew.ops->meet(header) || !(header->flags & CALL_WAITED);
+}
+
+static const struct call_header *run_queued_calls(void)
+{
+	struct call_header *header;
+
+	while ((header = next_call()) && keeps_the_role(header)) {
+		crew.ops->run(header, crew.consumed);
+		consume(header);
+		if (crew.consumed - crew.acknowledged >= CREDIT_STEP)
+			session_send((struct frame){ .type = FRAME_CREDIT,
+						     .offset = dispatch_acknowledge() },
+				     NULL);
+	}
+	return header;
+}
+
+static void be_executor(struct call_header *own_copy)
+{
+	const struct call_header *waited;
+	uint64_t id;
+
+	crew.executing = true;
+	pthread_mutex_unlock(&crew.lock);
+	waited = run_queued_calls();
+	id = crew.consumed;
+	if (waited) {
+		memcpy(own_copy, waited, waited->size);
+		consume(waited);
+	}
+	pthread_mutex_lock(&crew.lock);
+	crew.executing = false;
+	if (!waited)
+		return;
+
+	if (next_call())
+		summon_watcher();
+	pthread_mutex_unlock(&crew.lock);
+	crew.ops->run(own_copy, id);
+	pthread_mutex_lock(&crew.lock);
+}
+
+static void run_call_ahead(void)
+{
+	struct call_ahead call = crew.ahead;
+
+	crew.ahead.id = 0;
+	pthread_mutex_unlock(&crew.lock);
+	crew.ops->run(&call.header, call.id);
+	pthread_mutex_lock(&crew.lock);
+}
+
+static bool executor_wanted(void)
+{
+	return !crew.executing && next_call();
+}
+
+/* A client may send much that has no answer, which a receipt could ride with. */
+static bool receipt_wanted(void)
+{
+	return !crew.receipting && vgpu_link_unreceipted(session.link) >= WORKER_RECEIPT_STEP;
+}
+
+static void give_receipt(void)
+{
+	crew.receipting = true;
+	pthread_mutex_unlock(&crew.lock);
+	session_send_mail();
+	pthread_mutex_lock(&crew.lock);
+	crew.receipting = false;
+}
+
+static void watch(void)
+{
+	for (unsigned int quiet_ticks = 0;;) {
+		unsigned long frames = crew.frames;
+
+		if (!crew.summoned && (quiet_ticks < TICKS_BEFORE_PARKING || crew.executing)) {
+			vgpu_cond_wait_for(&crew.alarm, &crew.lock, TICK_NS);
+		} else if (!crew.summoned) {
+			crew.parked = true;
+			pthread_cond_wait(&crew.alarm, &crew.lock);
+			crew.parked = false;
+		}
+		quiet_ticks = frames == crew.frames ? quiet_ticks + 1 : 0;
+		if (mail_is_pending())
+			crew.ops->hurry_mail();
+
+		if (crew.summoned || quiet_ticks) {
+			crew.summoned = false;
+			if (!crew.reading || executor_wanted())
+				return;
+		}
+	}
+}
+
+static void hire(void)
+{
+	if (++crew.threads > MAX_THREADS)
+		session_abort("too many of its calls wait at once");
+	crew.spare_threads++;
+	if (vgpu_thread_start("vgpu-call", join_crew, NULL))
+		session_abort("cannot start a thread");
+}
+
+/* Returns, no longer spare, when a role is vacant. Another thread watches from then on. */
+static void stand_by(void)
+{
+	while (crew.watched)
+		pthread_cond_wait(&crew.relief, &crew.lock);
+	crew.watched = true;
+	watch();
+	crew.watched = false;
+
+	if (--crew.spare_threads)
+		pthread_cond_signal(&crew.relief);
+	else
+		hire();
+}
+
+static _Noreturn void work(void)
+{
+	struct call_header *own_copy = session_allocate(CALL_MAX_SIZE);
+
+	for (;;) {
+		if (unlikely(crew.ahead.id)) {
+			run_call_ahead();
+		} else if (executor_wanted()) {
+			be_executor(own_copy);
+		} else if (unlikely(receipt_wanted())) {
+			give_receipt();
+		} else if (!crew.reading) {
+			be_reader();
+		} else {
+			crew.spare_threads++;
+			stand_by();
+		}
+	}
+}
+
+static void *join_crew(void *unused)
+{
+	pthread_mutex_lock(&crew.lock);
+	stand_by();
+	work();
+}
+
+void dispatch_run(const struct dispatch_ops *ops)
+{
+	crew.ops = ops;
+	crew.ring = vgpu_mirror_map(CALL_RING_SIZE);
+	if (!crew.ring)
+		session_abort("out of memory");
+
+	pthread_mutex_lock(&crew.lock);
+	hire();
+	work();
+}
