@@ -298,7 +298,7 @@ def test_a_host_that_agrees_to_no_feature_works_beside_one_that_does(daemon, sta
     assert (features.wanted & 3, features.agreed) == (3, 0)
     (line,) = result.stderr.splitlines()
     assert RELAYED in line
-    assert "upgrade its vgpud" in line
+    assert "vgpuctl doctor" in line
 
 
 def test_a_host_agrees_to_no_feature_of_a_newer_client(daemon, start_daemon):
