@@ -82,6 +82,7 @@ print(cuda.cuMemAlloc_v2(byref(c_uint64()), c_size_t(8)), cuda.cuCtxSynchronize(
         "launch.*",
         "graph.*",
         "runtime.*",
+        "shared.large_pinned_memory_takes_a_streams_flag",
     ],
 )
 def test_an_older_driver_serves_newer_forms_of_what_it_has(older, cases):

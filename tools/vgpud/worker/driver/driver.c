@@ -16,10 +16,15 @@ static CUresult missing_call(void)
 	return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+bool driver_lacks(const void *call)
+{
+	return call == missing_call;
+}
+
 /* A worker's stderr is its program's. */
 void driver_report_lack(const void *call, const char *name, _Atomic bool *said)
 {
-	if (call == missing_call && !atomic_exchange(said, true))
+	if (driver_lacks(call) && !atomic_exchange(said, true))
 		fprintf(stderr, "vgpu: the host's driver is too old for %s; update it there\n",
 			name);
 }

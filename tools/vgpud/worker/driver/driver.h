@@ -25,6 +25,7 @@ extern struct driver {
 			driver_report_lack(driver.name, #name, &said);                             \
 		outcome;                                                                           \
 	})
+bool driver_lacks(const void *call);
 void driver_report_lack(const void *call, const char *name, _Atomic bool *said);
 
 /* Loads the driver without initialising it. */

@@ -73,11 +73,24 @@ static bool has_passed_mark(struct context *context)
 	return !context->mark || driver.cuEventQuery(context->mark) != CUDA_ERROR_NOT_READY;
 }
 
+/* A query would break a capture. None goes on at a mark, and the lock keeps one from beginning. */
+static bool all_have_passed(void)
+{
+	bool idle;
+
+	if (!driver_lacks(driver.cuCtxRecordEvent))
+		return contexts_all(has_passed_mark);
+	pthread_mutex_lock(&lock);
+	idle = activity == MARKED && contexts_all(streams_are_idle);
+	pthread_mutex_unlock(&lock);
+	return idle;
+}
+
 static void end_if_idle(void)
 {
 	uint64_t passed = mark;
 
-	if (activity != MARKED || !contexts_all(has_passed_mark))
+	if (activity != MARKED || !all_have_passed())
 		return;
 	shared_collect();
 
@@ -147,7 +160,7 @@ static bool record_mark(struct context *context)
 /* With a driver that cannot tell, both ends go on mirroring. */
 CUresult serve_mark(struct call *call)
 {
-	if (contexts_all(record_mark))
+	if (driver_lacks(driver.cuCtxRecordEvent) || contexts_all(record_mark))
 		set_activity(MARKED, *(const uint64_t *)call->request);
 	return CUDA_SUCCESS;
 }

@@ -63,4 +63,7 @@ void managed_close_context(const void *context);
 void residency_begin(struct share *share);
 void residency_end(struct share *share);
 
+/* For a driver without cuCtxRecordEvent. No stream may be capturing. */
+bool streams_are_idle(struct context *current);
+
 #endif

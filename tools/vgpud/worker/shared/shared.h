@@ -13,13 +13,14 @@ struct context;
 
 void shared_open(void);
 
-/* The calls about managed memory, with what twins need done around them. */
+/* The driver's calls of these names, with what twins need done around them. */
 STAGE(shared, cuMemAllocManaged);
 STAGE(shared, cuModuleGetGlobal_v2);
 STAGE(shared, cuLibraryGetManaged);
 STAGE(shared, cuMemFree_v2);
 STAGE(shared, cuModuleUnload);
 STAGE(shared, cuLibraryUnload);
+STAGE(shared, cuStreamDestroy_v2);
 STAGE(shared, cuMemAdvise_v2);
 STAGE(shared, cuMemPrefetchAsync_v2);
 STAGE(shared, cuMemRangeGetAttribute);
