@@ -45,7 +45,7 @@ def copy(number, *extent):
 
 def launch(attributes):
     priority = struct.pack("<I68x", 8)
-    return calls(call(LAUNCH, struct.pack("<44xH2x", attributes) + priority * attributes))
+    return calls(call(LAUNCH, struct.pack("<44xH10x", attributes) + priority * attributes))
 
 
 def share(address, size, place, context=CONTEXT):
