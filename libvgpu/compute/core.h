@@ -114,9 +114,10 @@ int error_last(void);
 int in_parallel(const bool *chosen, int count, int (*work)(int index, void *argument),
 		void *argument);
 
-/* context.c */
+/* argument.c */
 int type_set(struct type *type, const char *name, size_t size);
 int value_set(struct value *value, const struct type *type, const void *bytes);
 int weights_check(const double *weights, size_t count, size_t expected);
+int halo_check(const struct vgc_data *data, size_t halo);
 
 #endif

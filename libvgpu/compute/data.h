@@ -12,6 +12,9 @@ enum distribution {
 	DISTRIBUTION_COPY,
 };
 
+/* Kernels count the elements of a launch in 32 bits, and a launch has at least a row. */
+#define MAX_COLUMNS (1 << 30)
+
 /* What one member has of a container. */
 struct part {
 	struct buffer buffer;
@@ -63,7 +66,9 @@ static inline CUdeviceptr data_address(const struct vgc_data *data, int member, 
 	return part->buffer.address + (row - part->room.first) * data->row_bytes;
 }
 
-/* data.c */
+/* storage.c */
+struct vgc_data *data_create(struct vgc *vgc, const char *type, size_t size, size_t rows,
+			     size_t columns, bool is_matrix);
 /* A new container with the type of @model. */
 struct vgc_data *data_like(const struct vgc_data *model, size_t rows, size_t columns);
 void data_destroy(struct vgc_data *data);
@@ -71,8 +76,9 @@ int data_allocate_host(struct vgc_data *data);
 /* Declares the host's copy the only one. */
 void data_written_on_host(struct vgc_data *data);
 void data_spoil(struct vgc_data *data);
+void data_drop_host(struct vgc_data *data);
+int data_report_failure(struct vgc_data *data);
 int data_check_intact(struct vgc_data *data);
-int halo_check(const struct vgc_data *data, size_t halo);
 /* Makes allocated @memory the contents, and takes it over. */
 void data_adopt(struct vgc_data *data, char *memory);
 /* Moves the contents of @from, which has the same shape, into @data. */

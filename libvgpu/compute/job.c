@@ -183,3 +183,13 @@ size_t job_max_rows(const struct job *job)
 
 	return job_is_plane(job) ? MIN(rows, (size_t)MAX_GRID_ROWS * TILE) : rows;
 }
+
+size_t job_whole_bytes(const struct job *job)
+{
+	size_t bytes = 0;
+
+	for_each_operand(operand, job)
+		if (operand->role == ROLE_WHOLE || operand->role == ROLE_COMBINED)
+			bytes += data_bytes(operand->data);
+	return bytes;
+}

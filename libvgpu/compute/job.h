@@ -116,6 +116,8 @@ bool job_allows_any_order(const struct job *job);
 bool job_is_native(const struct job *job, int member);
 /* The most rows that one launch can take. */
 size_t job_max_rows(const struct job *job);
+/* Bytes of the containers that each member needs all of. */
+size_t job_whole_bytes(const struct job *job);
 
 /* skeleton.c */
 int job_make_map(struct job *job, const char *name, const struct vgc_function *function,

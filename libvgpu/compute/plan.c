@@ -37,16 +37,6 @@ static size_t fill_rows(const struct job *job, int member)
 	return job_is_native(job, member) ? 1 : DIV_ROUND_UP(threads, job->threads_per_row);
 }
 
-size_t job_whole_bytes(const struct job *job)
-{
-	size_t bytes = 0;
-
-	for_each_operand(operand, job)
-		if (operand->role == ROLE_WHOLE || operand->role == ROLE_COMBINED)
-			bytes += data_bytes(operand->data);
-	return bytes;
-}
-
 static bool fits_now(const struct plan *plan, const struct job *job)
 {
 	for_each_gpu(gpu, job->vgc)

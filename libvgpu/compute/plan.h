@@ -51,8 +51,6 @@ double cost_rows_by(const struct cost *cost, bool pipelined, double seconds);
 
 /* plan.c. With @streamed, it does not try to keep the data on the GPUs. */
 int plan_make(struct plan *plan, const struct job *job, bool to_host, bool streamed);
-/* Bytes of the containers that each member needs all of. */
-size_t job_whole_bytes(const struct job *job);
 
 /* explain.c */
 void plan_explain(const struct plan *plan, const struct job *job);

@@ -45,6 +45,8 @@ struct run {
 
 /* run.c */
 int job_run(const struct job *job, bool to_host, void *result, struct portion portion);
+
+/* run_state.c */
 void run_init(struct run *run, const struct job *job, const struct plan *plan);
 void run_destroy(struct run *run);
 /* Loads the code, and makes room for the containers that @member needs whole. */

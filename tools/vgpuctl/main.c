@@ -18,8 +18,6 @@
 #define GPU_HELP                                                                                   \
 	"GPU is an ordinal, a UUID or \"all\". PORT is 8478 unless given. An IPv6 HOST goes in brackets.\n"
 
-#define MAX_SECONDS 1e7
-
 struct command {
 	const char *name;
 	int (*run)(const struct options *options);
@@ -234,33 +232,6 @@ static _Noreturn void print_help(const struct command *command)
 		       commands[i].summary);
 	printf("\n\"vgpuctl COMMAND --help\" lists a command's options; --version prints the release.\n");
 	tool_exit(EXIT_SUCCESS);
-}
-
-void list_append(char **list, const char *item)
-{
-	char *longer;
-
-	if (asprintf(&longer, "%s%s%s", *list ? *list : "", *list ? "," : "", item) < 0)
-		tool_die(EXIT_FAILURE, "out of memory");
-	free(*list);
-	*list = longer;
-}
-
-const char *options_targets(const struct options *options)
-{
-	return options->gpus ?: vgpu_variable("VGPU_DEVICES");
-}
-
-uint64_t options_seconds(const char *option, const char *text)
-{
-	char *end;
-	double seconds = strtod(text, &end);
-
-	if (end == text || end[strspn(end, " \t\r\n")] || !(seconds >= 0 && seconds <= MAX_SECONDS))
-		tool_die(EXIT_USAGE,
-			 "\"%s\" is not a time; give %s a number of seconds, as in 2 or 0.5", text,
-			 option);
-	return (uint64_t)(seconds * NSEC_PER_SEC);
 }
 
 static void take_option(int option, const struct command *command, struct options *options)
