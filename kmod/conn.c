@@ -6,12 +6,6 @@
 #include "conn.h"
 #include "trace.h"
 
-/* Room for the two boxes' registrations, and in each queue for the request that drains it. */
-#define VGPU_SEND_DEPTH                                                                            \
-	(VGPU_GROUPS * VGPU_GROUP_BATCHES * VGPU_BATCH_WRS + VGPU_WINDOW_WRS + 2 + 1)
-#define VGPU_RECV_DEPTH (VGPU_CREDITS + 1)
-
-#define VGPU_READS_IN_FLIGHT 16
 #define VGPU_LINGER HZ
 
 void vgpu_conn_fail_locked(struct vgpu_conn *conn, int error)
@@ -64,30 +58,11 @@ int vgpu_conn_post(struct vgpu_conn *conn, const struct ib_send_wr *wr)
 	return conn->error;
 }
 
-/*
- * The core's softirq marks its poll as over before it rearms the queue, and ib_free_cq() waits only
- * for that mark. So wait out the softirq as well, while no other can start.
- */
-static void vgpu_free_cq(struct ib_cq *cq)
-{
-	irq_poll_disable(&cq->iop);
-	synchronize_rcu();
-	irq_poll_enable(&cq->iop);
-	ib_free_cq(cq);
-}
-
 static void vgpu_conn_free_verbs(struct vgpu_conn *conn)
 {
 	lockdep_assert_held_write(&conn->verbs_lock);
 
-	if (conn->id->qp) {
-		rdma_disconnect(conn->id);
-		if (conn->needs_drain)
-			ib_drain_qp(conn->id->qp);
-		rdma_destroy_qp(conn->id);
-	}
-	if (conn->cq)
-		vgpu_free_cq(conn->cq);
+	vgpu_queues_destroy(conn);
 
 	/* With the queue pair gone, neither the peer nor a completion can reach the memory. */
 	vgpu_windows_free(conn);
@@ -153,12 +128,6 @@ static int vgpu_conn_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event
 	return 0;
 }
 
-static void vgpu_conn_qp_event(struct ib_event *event, void *context)
-{
-	/* A fatal event flushes the posted receives, and their completions end the connection. */
-	pr_debug("vgpu: queue pair event: %s\n", ib_event_msg(event->event));
-}
-
 static bool vgpu_conn_reached(struct vgpu_conn *conn, enum rdma_cm_event_type event)
 {
 	/* Pairs with the release in vgpu_conn_cm_event(). */
@@ -207,83 +176,22 @@ static int vgpu_conn_resolve(struct vgpu_conn *conn, const struct vgpu_ioc_conne
 	return vgpu_conn_await(conn, RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
 }
 
-/* iWARP has other rules for RDMA reads and for who speaks first, which are untried. */
-static bool vgpu_adapter_suffices(const struct rdma_cm_id *id)
-{
-	const struct ib_device_attr *attrs = &id->device->attrs;
-
-	return rdma_ib_or_roce(id->device, id->port_num) &&
-	       attrs->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS &&
-	       attrs->max_fast_reg_page_list_len >= VGPU_RING_PAGES;
-}
-
-static int vgpu_conn_create_qp(struct vgpu_conn *conn, u32 inline_size)
-{
-	struct ib_qp_init_attr attr = {
-		.event_handler = vgpu_conn_qp_event,
-		.send_cq = conn->cq,
-		.recv_cq = conn->cq,
-		.cap.max_send_wr = VGPU_SEND_DEPTH,
-		.cap.max_recv_wr = VGPU_RECV_DEPTH,
-		.cap.max_send_sge = 1,
-		.cap.max_recv_sge = 1,
-		.cap.max_inline_data = inline_size,
-		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = IB_QPT_RC,
-	};
-	int err = rdma_create_qp(conn->id, conn->pd, &attr);
-
-	if (err)
-		return err;
-	conn->ring.inline_size = min(inline_size, attr.cap.max_inline_data);
-	return conn->ring.inline_size < sizeof(struct vgpu_notice) ? -EOPNOTSUPP : 0;
-}
-
-static int vgpu_conn_create_queues(struct vgpu_conn *conn)
-{
-	struct ib_device *adapter = conn->id->device;
-	u32 inline_size = VGPU_INLINE_MAX;
-	struct ib_pd *pd;
-	struct ib_cq *cq;
-	int err;
-
-	if (!vgpu_adapter_suffices(conn->id))
-		return -EOPNOTSUPP;
-	conn->windows.max_pages =
-		min_t(u32, VGPU_WINDOW_PAGES, adapter->attrs.max_fast_reg_page_list_len);
-	pd = ib_alloc_pd(adapter, 0);
-	if (IS_ERR(pd))
-		return PTR_ERR(pd);
-	conn->pd = pd;
-	cq = ib_alloc_cq_any(adapter, conn, VGPU_SEND_DEPTH + VGPU_RECV_DEPTH, IB_POLL_SOFTIRQ);
-	if (IS_ERR(cq))
-		return PTR_ERR(cq);
-	conn->cq = cq;
-
-	/* An adapter tells how much it takes inline only by refusing more. */
-	do {
-		err = vgpu_conn_create_qp(conn, inline_size);
-		inline_size /= 2;
-	} while (!conn->id->qp && inline_size >= sizeof(struct vgpu_notice));
-	return err;
-}
-
 static int vgpu_conn_greet(struct vgpu_conn *conn, const struct vgpu_ioc_connect *request,
 			   unsigned long deadline)
 {
-	const struct ib_mr *inbox = conn->ring.inbox.region.mr;
+	const struct ib_mr *inbox = conn->ring.inbox.mr;
 	const struct vgpu_hello *peer = &conn->peer_hello;
 	struct vgpu_hello hello = {
 		.magic = cpu_to_le32(VGPU_RDMA_MAGIC),
 		.version = cpu_to_le32(VGPU_RDMA_VERSION),
 		.address = cpu_to_le64(inbox->iova),
 		.key = cpu_to_le32(inbox->rkey),
+		.receives = cpu_to_le32(conn->limits.receives),
 	};
 	struct rdma_conn_param param = {
 		.private_data = &hello,
 		.private_data_len = sizeof(hello),
-		.responder_resources =
-			min(conn->id->device->attrs.max_qp_rd_atom, VGPU_READS_IN_FLIGHT),
+		.responder_resources = conn->limits.reads,
 		.retry_count = VGPU_RETRY_COUNT,
 	};
 	int err;
@@ -296,10 +204,12 @@ static int vgpu_conn_greet(struct vgpu_conn *conn, const struct vgpu_ioc_connect
 	if (err)
 		return err;
 
-	if (peer->magic != hello.magic || peer->version != hello.version)
+	if (peer->magic != hello.magic || peer->version != hello.version ||
+	    le32_to_cpu(peer->receives) < VGPU_MIN_CREDITS)
 		return -EPROTO;
 	if (crypto_memneq(peer->token, request->worker_token, VGPU_TOKEN_SIZE))
 		return -EKEYREJECTED;
+	conn->ring.credits.limit = min(conn->limits.receives, le32_to_cpu(peer->receives));
 	conn->ring.peer_address = le64_to_cpu(peer->address);
 	conn->ring.peer_key = le32_to_cpu(peer->key);
 	return 0;
@@ -314,7 +224,7 @@ static int vgpu_conn_establish(struct vgpu_conn *conn, const struct vgpu_ioc_con
 	err = vgpu_conn_resolve(conn, request, deadline);
 	if (err)
 		return err;
-	err = vgpu_conn_create_queues(conn);
+	err = vgpu_queues_create(conn);
 	if (err)
 		return err;
 	err = vgpu_ring_map(conn);
@@ -324,6 +234,7 @@ static int vgpu_conn_establish(struct vgpu_conn *conn, const struct vgpu_ioc_con
 	if (err)
 		return err;
 	conn->needs_drain = true;
+	vgpu_windows_start(conn);
 	return vgpu_ring_start(conn);
 }
 

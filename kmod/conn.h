@@ -13,21 +13,7 @@
 #define VGPU_RING_OFFSET offsetof(struct vgpu_area, ring)
 #define VGPU_RING_PAGES (VGPU_AREA_PAGES - PFN_DOWN(VGPU_RING_OFFSET))
 
-/*
- * A batch is up to two writes of bytes, as the ring wraps, and a notice. A completion costs an
- * interrupt, so only the last batch of a group asks for one, which frees the whole group's room.
- */
-#define VGPU_BATCH_WRS 3
-#define VGPU_GROUP_BATCHES 16
-#define VGPU_GROUPS 4
-
-/* Bytes that are worth putting into a request itself, which saves the adapter a trip to memory. */
-#define VGPU_INLINE_MAX 192
-
 #define VGPU_WINDOW_PAGES DIV_ROUND_UP(VGPU_WINDOW_MAX, PAGE_SIZE)
-
-/* Windows that are being opened or closed at once. */
-#define VGPU_WINDOW_WRS 32
 
 /* Pages that the adapter can reach under one key. */
 struct vgpu_region {
@@ -40,18 +26,26 @@ struct vgpu_region {
 /* A struct vgpu_area. The adapter reaches only its ring. */
 struct vgpu_box {
 	struct page **pages;
-	struct vgpu_region region;
+	struct ib_mr *mr;
+	u64 *page_dma; /* of the pages that hold the ring */
+	unsigned int mapped;
+	enum dma_data_direction direction;
+	bool needs_sync;
+};
+
+/* VGPU_CREDITS notices, which are used in turn. */
+struct vgpu_notices {
+	struct vgpu_notice *slots;
+	u64 dma;
 };
 
 struct vgpu_ring {
 	struct vgpu_box outbox;
 	struct vgpu_box inbox;
+	struct vgpu_notices outgoing;
+	struct vgpu_notices incoming;
 	u64 peer_address;
 	u32 peer_key;
-	u32 inline_size;
-
-	struct vgpu_notice *notices; /* one for each posted receive, used in turn */
-	u64 notices_dma;
 
 	struct ib_cqe group_cqe;
 	struct ib_cqe notice_cqe;
@@ -71,7 +65,16 @@ struct vgpu_windows {
 	struct xarray all; /* by id; its lock also guards the idle list and each window's is_open */
 	struct list_head idle;
 	struct semaphore slots; /* in the send queue */
-	unsigned int max_pages; /* of one window; set while connecting */
+};
+
+/* What the adapter grants a connection. */
+struct vgpu_limits {
+	struct vgpu_send_shares sends;
+	u32 receives;
+	u32 inline_size;
+	u32 reads; /* that the peer may have in flight */
+	u32 window_pages;
+	bool bounces; /* it sees a copy of the memory that is mapped for it */
 };
 
 /*
@@ -103,6 +106,7 @@ struct vgpu_conn {
 	struct rdma_cm_id *id;
 	struct ib_pd *pd;
 	struct ib_cq *cq;
+	struct vgpu_limits limits;
 	bool needs_drain;
 
 	int cm_event; /* the last step of connecting that succeeded */
@@ -136,13 +140,27 @@ static inline int vgpu_conn_error(const struct vgpu_conn *conn)
 	return READ_ONCE(conn->error);
 }
 
+int vgpu_queues_create(struct vgpu_conn *conn);
+void vgpu_queues_destroy(struct vgpu_conn *conn);
+
+/* Only bounce buffers set such a limit. */
+static inline size_t vgpu_max_mapping_size(struct ib_device *adapter)
+{
+	return ib_uses_virt_dma(adapter) ? SIZE_MAX : dma_max_mapping_size(adapter->dma_device);
+}
+
+int vgpu_mr_map(struct ib_mr *mr, struct sg_table *table);
+struct ib_reg_wr vgpu_mr_register_wr(struct ib_mr *mr, int access, struct ib_cqe *cqe);
 int vgpu_region_alloc(struct vgpu_region *region, struct ib_pd *pd, unsigned int max_pages);
 void vgpu_region_free(struct vgpu_region *region);
 int vgpu_region_map(struct vgpu_region *region, struct page **pages, unsigned int offset,
 		    size_t length, enum dma_data_direction direction);
 void vgpu_region_unmap(struct vgpu_region *region);
-struct ib_reg_wr vgpu_region_register_wr(const struct vgpu_region *region, int access,
-					 struct ib_cqe *cqe);
+
+int vgpu_box_map(struct vgpu_box *box, struct ib_pd *pd, enum dma_data_direction direction);
+void vgpu_box_unmap(struct vgpu_box *box);
+void vgpu_box_destroy(struct vgpu_box *box);
+void vgpu_box_sync(const struct vgpu_box *box, u32 from, u32 to);
 
 void vgpu_ring_init(struct vgpu_conn *conn);
 void vgpu_ring_destroy(struct vgpu_conn *conn);
@@ -155,6 +173,7 @@ bool vgpu_ring_idle(struct vgpu_conn *conn);
 __poll_t vgpu_ring_poll(struct vgpu_conn *conn);
 
 void vgpu_windows_init(struct vgpu_conn *conn);
+void vgpu_windows_start(struct vgpu_conn *conn);
 void vgpu_windows_free(struct vgpu_conn *conn);
 int vgpu_window_open(struct vgpu_conn *conn, struct vgpu_ioc_window *request);
 int vgpu_window_close(struct vgpu_conn *conn, u32 id);

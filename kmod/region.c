@@ -2,6 +2,28 @@
 /* Fast registration of pages, for rings and windows alike. */
 #include "conn.h"
 
+/* Gives @mr new pages and a new key, which a posted registration then makes valid. */
+int vgpu_mr_map(struct ib_mr *mr, struct sg_table *table)
+{
+	if (ib_map_mr_sg(mr, table->sgl, table->nents, NULL, PAGE_SIZE) != table->nents)
+		return -EFAULT;
+	/* It starts as a bus or kernel address, which is no business of the peer's. */
+	mr->iova = offset_in_page(mr->iova);
+	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
+	return 0;
+}
+
+struct ib_reg_wr vgpu_mr_register_wr(struct ib_mr *mr, int access, struct ib_cqe *cqe)
+{
+	return (struct ib_reg_wr){
+		.wr.opcode = IB_WR_REG_MR,
+		.wr.wr_cqe = cqe,
+		.mr = mr,
+		.key = mr->rkey,
+		.access = access,
+	};
+}
+
 int vgpu_region_alloc(struct vgpu_region *region, struct ib_pd *pd, unsigned int max_pages)
 {
 	struct ib_mr *mr = ib_alloc_mr(pd, IB_MR_TYPE_MEM_REG, max_pages);
@@ -22,17 +44,17 @@ void vgpu_region_free(struct vgpu_region *region)
 	region->mr = NULL;
 }
 
-/* Gives the region new pages and a new key, which a posted registration then makes valid. */
 int vgpu_region_map(struct vgpu_region *region, struct page **pages, unsigned int offset,
 		    size_t length, enum dma_data_direction direction)
 {
 	struct sg_table *table = &region->table;
 	struct ib_mr *mr = region->mr;
+	size_t segment =
+		min_t(size_t, ib_dma_max_seg_size(mr->device), vgpu_max_mapping_size(mr->device));
 	int err;
 
 	err = sg_alloc_table_from_pages_segment(table, pages, PFN_UP(offset + length), offset,
-						length, ib_dma_max_seg_size(mr->device),
-						GFP_KERNEL_ACCOUNT);
+						length, segment, GFP_KERNEL_ACCOUNT);
 	if (err)
 		return err;
 	if (ib_dma_map_sgtable_attrs(mr->device, table, direction, DMA_ATTR_NO_WARN)) {
@@ -42,14 +64,10 @@ int vgpu_region_map(struct vgpu_region *region, struct page **pages, unsigned in
 	region->direction = direction;
 	region->mapped = true;
 
-	if (ib_map_mr_sg(mr, table->sgl, table->nents, NULL, PAGE_SIZE) != table->nents) {
+	err = vgpu_mr_map(mr, table);
+	if (err)
 		vgpu_region_unmap(region);
-		return -EFAULT;
-	}
-	/* It starts as a bus or kernel address, which is no business of the peer's. */
-	mr->iova = offset_in_page(mr->iova);
-	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
-	return 0;
+	return err;
 }
 
 void vgpu_region_unmap(struct vgpu_region *region)
@@ -59,16 +77,4 @@ void vgpu_region_unmap(struct vgpu_region *region)
 	ib_dma_unmap_sgtable_attrs(region->mr->device, &region->table, region->direction, 0);
 	sg_free_table(&region->table);
 	region->mapped = false;
-}
-
-struct ib_reg_wr vgpu_region_register_wr(const struct vgpu_region *region, int access,
-					 struct ib_cqe *cqe)
-{
-	return (struct ib_reg_wr){
-		.wr.opcode = IB_WR_REG_MR,
-		.wr.wr_cqe = cqe,
-		.mr = region->mr,
-		.key = region->mr->rkey,
-		.access = access,
-	};
 }

@@ -22,10 +22,11 @@ static struct vgpu_cursors *vgpu_box_cursors(const struct vgpu_box *box)
 	return page_address(box->pages[0]);
 }
 
-static struct ib_sge vgpu_notice_sge(const struct vgpu_conn *conn, unsigned int slot)
+static struct ib_sge vgpu_notice_sge(const struct vgpu_conn *conn,
+				     const struct vgpu_notices *notices, u32 count)
 {
 	return (struct ib_sge){
-		.addr = conn->ring.notices_dma + slot * sizeof(struct vgpu_notice),
+		.addr = notices->dma + count % VGPU_CREDITS * sizeof(struct vgpu_notice),
 		.length = sizeof(struct vgpu_notice),
 		.lkey = conn->pd->local_dma_lkey,
 	};
@@ -62,22 +63,26 @@ static struct ib_send_wr *vgpu_batch_add_inline(struct vgpu_batch *batch, struct
 	return wr;
 }
 
-static void vgpu_batch_add_piece(struct vgpu_batch *batch, struct vgpu_ring *ring, u32 start,
+static void vgpu_batch_add_piece(struct vgpu_batch *batch, struct vgpu_conn *conn, u32 start,
 				 u32 length)
 {
-	const struct ib_mr *mr = ring->outbox.region.mr;
+	struct vgpu_ring *ring = &conn->ring;
+	const struct ib_mr *mr = ring->outbox.mr;
 	struct ib_sge source = { .addr = mr->iova + start, .length = length, .lkey = mr->lkey };
 	struct page *page = ring->outbox.pages[PFN_DOWN(VGPU_RING_OFFSET + start)];
 	unsigned int offset = offset_in_page(VGPU_RING_OFFSET + start);
 
-	if (length <= ring->inline_size && offset + length <= PAGE_SIZE)
+	if (length <= conn->limits.inline_size && offset + length <= PAGE_SIZE) {
 		vgpu_batch_add_inline(batch, ring, page_address(page) + offset, length, start);
-	else
+	} else {
+		vgpu_box_sync(&ring->outbox, start, start + length);
 		vgpu_batch_add(batch, ring, source, start);
+	}
 }
 
-static void vgpu_batch_add_bytes(struct vgpu_batch *batch, struct vgpu_ring *ring)
+static void vgpu_batch_add_bytes(struct vgpu_batch *batch, struct vgpu_conn *conn)
 {
+	const struct vgpu_ring *ring = &conn->ring;
 	u32 tail, length;
 
 	/* The doorbell keeps this within one ring, so there are two turns at most. */
@@ -85,8 +90,26 @@ static void vgpu_batch_add_bytes(struct vgpu_batch *batch, struct vgpu_ring *rin
 		u32 start = tail % VGPU_RING_SIZE;
 
 		length = min(ring->wanted.tail - tail, VGPU_RING_SIZE - start);
-		vgpu_batch_add_piece(batch, ring, start, length);
+		vgpu_batch_add_piece(batch, conn, start, length);
 	}
+}
+
+/* The send queue holds fewer notices than there are slots, so the adapter is done with this one. */
+static struct ib_send_wr *vgpu_batch_add_notice(struct vgpu_batch *batch, struct vgpu_conn *conn)
+{
+	struct vgpu_ring *ring = &conn->ring;
+	struct vgpu_notice *notice = &ring->outgoing.slots[ring->credits.sent % VGPU_CREDITS];
+	struct ib_sge source = vgpu_notice_sge(conn, &ring->outgoing, ring->credits.sent);
+
+	*notice = (struct vgpu_notice){
+		.tail = cpu_to_le32(ring->wanted.tail),
+		.head = cpu_to_le32(ring->wanted.head),
+		.taken = cpu_to_le32(ring->credits.reported),
+	};
+	if (sizeof(*notice) <= conn->limits.inline_size)
+		return vgpu_batch_add_inline(batch, ring, notice, sizeof(*notice), 0);
+	ib_dma_sync_single_for_device(conn->pd->device, source.addr, source.length, DMA_TO_DEVICE);
+	return vgpu_batch_add(batch, ring, source, 0);
 }
 
 static void vgpu_batch_post(struct vgpu_batch *batch, struct vgpu_conn *conn, bool ends_group)
@@ -94,7 +117,7 @@ static void vgpu_batch_post(struct vgpu_batch *batch, struct vgpu_conn *conn, bo
 	struct ib_send_wr *last = &batch->wrs[batch->count - 1].wr;
 	struct vgpu_ring *ring = &conn->ring;
 
-	if (++ring->batches == VGPU_GROUP_BATCHES || ends_group) {
+	if (++ring->batches == conn->limits.sends.group_batches || ends_group) {
 		last->wr_cqe = &ring->group_cqe;
 		last->send_flags |= IB_SEND_SIGNALED;
 		ring->batches = 0;
@@ -108,7 +131,7 @@ static bool vgpu_ring_has_room(const struct vgpu_conn *conn)
 {
 	lockdep_assert_held(&conn->post_lock);
 
-	return !conn->error && conn->ring.groups < VGPU_GROUPS;
+	return !conn->error && conn->ring.groups < conn->limits.sends.groups;
 }
 
 static bool vgpu_ring_has_news(const struct vgpu_ring *ring)
@@ -119,20 +142,14 @@ static bool vgpu_ring_has_news(const struct vgpu_ring *ring)
 static void vgpu_ring_push(struct vgpu_conn *conn, bool is_greeting)
 {
 	struct vgpu_ring *ring = &conn->ring;
-	struct vgpu_notice notice;
 	struct vgpu_batch batch;
 
 	if (!vgpu_ring_has_room(conn) ||
 	    !vgpu_credits_spend(&ring->credits, is_greeting || vgpu_ring_has_news(ring)))
 		return;
-	notice = (struct vgpu_notice){
-		.tail = cpu_to_le32(ring->wanted.tail),
-		.head = cpu_to_le32(ring->wanted.head),
-		.taken = cpu_to_le32(ring->credits.reported),
-	};
 	batch.count = 0;
-	vgpu_batch_add_bytes(&batch, ring);
-	vgpu_batch_add_inline(&batch, ring, &notice, sizeof(notice), 0)->opcode = IB_WR_SEND;
+	vgpu_batch_add_bytes(&batch, conn);
+	vgpu_batch_add_notice(&batch, conn)->opcode = IB_WR_SEND;
 	vgpu_batch_post(&batch, conn, ring->is_settling);
 	ring->sent = ring->wanted;
 }
@@ -148,9 +165,9 @@ static void vgpu_ring_beat(struct vgpu_conn *conn)
 	vgpu_batch_post(&batch, conn, true);
 }
 
-static void vgpu_ring_post_receive(struct vgpu_conn *conn, unsigned int slot)
+static void vgpu_ring_post_receive(struct vgpu_conn *conn, u32 count)
 {
-	struct ib_sge sink = vgpu_notice_sge(conn, slot);
+	struct ib_sge sink = vgpu_notice_sge(conn, &conn->ring.incoming, count);
 	struct ib_recv_wr wr = { .wr_cqe = &conn->ring.notice_cqe, .sg_list = &sink, .num_sge = 1 };
 
 	lockdep_assert_held(&conn->post_lock);
@@ -178,13 +195,13 @@ static void vgpu_ring_group_done(struct ib_cq *cq, struct ib_wc *wc)
 static struct vgpu_notice vgpu_ring_take_notice(struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
-	unsigned int slot = ring->credits.taken++ % VGPU_CREDITS;
-	struct ib_sge sink = vgpu_notice_sge(conn, slot);
+	u32 count = ring->credits.taken++;
+	struct ib_sge sink = vgpu_notice_sge(conn, &ring->incoming, count);
 	struct vgpu_notice notice;
 
 	ib_dma_sync_single_for_cpu(conn->pd->device, sink.addr, sink.length, DMA_FROM_DEVICE);
-	notice = ring->notices[slot];
-	vgpu_ring_post_receive(conn, slot);
+	notice = ring->incoming.slots[count % VGPU_CREDITS];
+	vgpu_ring_post_receive(conn, count + conn->limits.receives);
 	return notice;
 }
 
@@ -217,6 +234,7 @@ static void vgpu_ring_notice_done(struct ib_cq *cq, struct ib_wc *wc)
 	if (!vgpu_ring_accepts(&conn->ring, wc, &notice)) {
 		vgpu_conn_fail_locked(conn, -ECONNRESET);
 	} else {
+		vgpu_box_sync(&conn->ring.inbox, peer->tail, le32_to_cpu(notice.tail));
 		/* Pairs with user space's acquire, which comes before it reads the bytes. */
 		smp_store_release(&peer->tail, le32_to_cpu(notice.tail));
 		WRITE_ONCE(peer->head, le32_to_cpu(notice.head));
@@ -306,19 +324,26 @@ __poll_t vgpu_ring_poll(struct vgpu_conn *conn)
 	return events;
 }
 
+/* On iWARP, the peer reads its own bytes back to learn that its writes have arrived. */
+static bool vgpu_inbox_is_readable(const struct vgpu_conn *conn)
+{
+	return rdma_protocol_iwarp(conn->id->device, conn->id->port_num);
+}
+
 /* Opens the inbox to the peer, and says so with the first notice. */
 int vgpu_ring_start(struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
 	struct ib_cqe *cqe = &ring->unsignaled_cqe;
-	int writable = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE;
-	struct ib_reg_wr inbox = vgpu_region_register_wr(&ring->inbox.region, writable, cqe);
-	struct ib_reg_wr outbox = vgpu_region_register_wr(&ring->outbox.region, 0, cqe);
+	int access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE |
+		     (vgpu_inbox_is_readable(conn) ? IB_ACCESS_REMOTE_READ : 0);
+	struct ib_reg_wr inbox = vgpu_mr_register_wr(ring->inbox.mr, access, cqe);
+	struct ib_reg_wr outbox = vgpu_mr_register_wr(ring->outbox.mr, 0, cqe);
 	int i, err;
 
 	inbox.wr.next = &outbox.wr;
 	spin_lock_bh(&conn->post_lock);
-	for (i = 0; i < VGPU_CREDITS; i++)
+	for (i = 0; i < conn->limits.receives; i++)
 		vgpu_ring_post_receive(conn, i);
 	vgpu_conn_post(conn, &inbox.wr);
 	vgpu_ring_push(conn, true);
@@ -329,59 +354,30 @@ int vgpu_ring_start(struct vgpu_conn *conn)
 	return err;
 }
 
-static int vgpu_box_map(struct vgpu_box *box, struct ib_pd *pd, enum dma_data_direction direction)
+static int vgpu_notices_map(struct vgpu_notices *notices, struct ib_device *adapter,
+			    enum dma_data_direction direction)
 {
-	int i, err;
+	struct vgpu_notice *slots = kzalloc(VGPU_NOTICES_SIZE, GFP_KERNEL_ACCOUNT);
 
-	box->pages = kcalloc(VGPU_AREA_PAGES, sizeof(*box->pages), GFP_KERNEL_ACCOUNT);
-	if (!box->pages)
+	if (!slots)
 		return -ENOMEM;
-	for (i = 0; i < VGPU_AREA_PAGES; i++) {
-		box->pages[i] = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-		if (!box->pages[i])
-			return -ENOMEM;
-	}
-	err = vgpu_region_alloc(&box->region, pd, VGPU_RING_PAGES);
-	if (err)
-		return err;
-	return vgpu_region_map(&box->region, box->pages + PFN_DOWN(VGPU_RING_OFFSET),
-			       offset_in_page(VGPU_RING_OFFSET), VGPU_RING_SIZE, direction);
-}
-
-static void vgpu_box_destroy(struct vgpu_box *box)
-{
-	int i;
-
-	if (!box->pages)
-		return;
-	for (i = 0; i < VGPU_AREA_PAGES && box->pages[i]; i++)
-		put_page(box->pages[i]);
-	kfree(box->pages);
-	box->pages = NULL;
-}
-
-static int vgpu_notices_map(struct vgpu_ring *ring, struct ib_device *adapter)
-{
-	struct vgpu_notice *notices = kzalloc(VGPU_NOTICES_SIZE, GFP_KERNEL_ACCOUNT);
-
-	if (!notices)
-		return -ENOMEM;
-	ring->notices_dma = ib_dma_map_single(adapter, notices, VGPU_NOTICES_SIZE, DMA_FROM_DEVICE);
-	if (ib_dma_mapping_error(adapter, ring->notices_dma)) {
-		kfree(notices);
+	notices->dma = ib_dma_map_single(adapter, slots, VGPU_NOTICES_SIZE, direction);
+	if (ib_dma_mapping_error(adapter, notices->dma)) {
+		kfree(slots);
 		return -ENOMEM;
 	}
-	ring->notices = notices;
+	notices->slots = slots;
 	return 0;
 }
 
-static void vgpu_notices_unmap(struct vgpu_ring *ring, struct ib_device *adapter)
+static void vgpu_notices_unmap(struct vgpu_notices *notices, struct ib_device *adapter,
+			       enum dma_data_direction direction)
 {
-	if (!ring->notices)
+	if (!notices->slots)
 		return;
-	ib_dma_unmap_single(adapter, ring->notices_dma, VGPU_NOTICES_SIZE, DMA_FROM_DEVICE);
-	kfree(ring->notices);
-	ring->notices = NULL;
+	ib_dma_unmap_single(adapter, notices->dma, VGPU_NOTICES_SIZE, direction);
+	kfree(notices->slots);
+	notices->slots = NULL;
 }
 
 /* After a failure too, vgpu_ring_unmap() and then vgpu_ring_destroy() undo this. */
@@ -393,19 +389,24 @@ int vgpu_ring_map(struct vgpu_conn *conn)
 	err = vgpu_box_map(&ring->outbox, conn->pd, DMA_TO_DEVICE);
 	if (err)
 		return err;
-	err = vgpu_box_map(&ring->inbox, conn->pd, DMA_FROM_DEVICE);
+	err = vgpu_box_map(&ring->inbox, conn->pd,
+			   vgpu_inbox_is_readable(conn) ? DMA_BIDIRECTIONAL : DMA_FROM_DEVICE);
 	if (err)
 		return err;
-	return vgpu_notices_map(ring, conn->id->device);
+	err = vgpu_notices_map(&ring->outgoing, conn->id->device, DMA_TO_DEVICE);
+	if (err)
+		return err;
+	return vgpu_notices_map(&ring->incoming, conn->id->device, DMA_FROM_DEVICE);
 }
 
 void vgpu_ring_unmap(struct vgpu_conn *conn)
 {
 	struct vgpu_ring *ring = &conn->ring;
 
-	vgpu_region_free(&ring->outbox.region);
-	vgpu_region_free(&ring->inbox.region);
-	vgpu_notices_unmap(ring, conn->id->device);
+	vgpu_box_unmap(&ring->outbox);
+	vgpu_box_unmap(&ring->inbox);
+	vgpu_notices_unmap(&ring->outgoing, conn->id->device, DMA_TO_DEVICE);
+	vgpu_notices_unmap(&ring->incoming, conn->id->device, DMA_FROM_DEVICE);
 }
 
 void vgpu_ring_init(struct vgpu_conn *conn)

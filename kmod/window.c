@@ -127,7 +127,7 @@ static struct vgpu_window *vgpu_window_alloc(struct vgpu_conn *conn)
 	if (!window)
 		return NULL;
 	window->cqe.done = vgpu_window_wr_done;
-	if (vgpu_region_alloc(&window->region, conn->pd, conn->windows.max_pages) ||
+	if (vgpu_region_alloc(&window->region, conn->pd, conn->limits.window_pages) ||
 	    xa_alloc(&conn->windows.all, &window->id, window, XA_LIMIT(0, VGPU_MAX_WINDOWS - 1),
 		     GFP_KERNEL_ACCOUNT)) {
 		vgpu_window_free(window);
@@ -180,7 +180,7 @@ static int vgpu_window_create(struct vgpu_conn *conn, struct vgpu_ioc_window *re
 		vgpu_window_put_idle(conn, window);
 		return err;
 	}
-	wr = vgpu_region_register_wr(&window->region, access, &window->cqe);
+	wr = vgpu_mr_register_wr(window->region.mr, access, &window->cqe);
 	err = vgpu_window_run(conn, window, &wr.wr);
 	if (err)
 		return err;
@@ -228,6 +228,19 @@ static int vgpu_window_revoke(struct vgpu_conn *conn, u32 id)
 	return err;
 }
 
+/*
+ * A region's pieces must meet at the ends of pages, but the bounce buffer of part of a page starts
+ * anywhere. So such a part gets a window of its own. To map the whole page would not do: the stale
+ * copy of its other bytes would overwrite them.
+ */
+static u64 vgpu_window_cut(const struct vgpu_limits *limits, unsigned int offset, u64 length)
+{
+	length = min_t(u64, length, limits->window_pages * PAGE_SIZE - offset);
+	if (!limits->bounces || offset + length <= PAGE_SIZE)
+		return length;
+	return offset ? PAGE_SIZE - offset : round_down(length, PAGE_SIZE);
+}
+
 int vgpu_window_open(struct vgpu_conn *conn, struct vgpu_ioc_window *request)
 {
 	struct vgpu_pin pin = { .writable = request->access == VGPU_WINDOW_WRITE };
@@ -237,7 +250,7 @@ int vgpu_window_open(struct vgpu_conn *conn, struct vgpu_ioc_window *request)
 
 	if (err)
 		return err;
-	request->length = min_t(u64, request->length, conn->windows.max_pages * PAGE_SIZE - offset);
+	request->length = vgpu_window_cut(&conn->limits, offset, request->length);
 	err = vgpu_pin_get(conn, &pin, address, PFN_UP(offset + request->length));
 	if (err)
 		return err;
@@ -267,7 +280,11 @@ void vgpu_windows_init(struct vgpu_conn *conn)
 {
 	xa_init_flags(&conn->windows.all, XA_FLAGS_ALLOC);
 	INIT_LIST_HEAD(&conn->windows.idle);
-	sema_init(&conn->windows.slots, VGPU_WINDOW_WRS);
+}
+
+void vgpu_windows_start(struct vgpu_conn *conn)
+{
+	sema_init(&conn->windows.slots, conn->limits.sends.window_wrs);
 }
 
 void vgpu_windows_free(struct vgpu_conn *conn)

@@ -118,19 +118,20 @@ def assert_refused(guest, script, *words):
 
 
 def assert_kernel_holds_nothing(guest):
-    """No pinned page, no open node, and nothing of the adapter's but its own queue pair."""
+    """No pinned page, no open node, and nothing of the adapter's but RoCE's own queue pair."""
     script = """
         awk '/^nr_foll_pin/ { pins = $2 - pins } END { print "pins", pins }' /proc/vmstat
         echo users $(cat /sys/module/vgpu/refcnt)
-        rdma resource show rxe0
+        rdma resource show
     """
-    nothing = r"pins 0\nusers 0\n.* qp 1 cm_id 0 mr 0 "
+    nothing = rf"pins 0\nusers 0\n.* qp {int(guest.adapter_type == 'rxe')} cm_id 0 mr 0 "
     wait_for(lambda: re.match(nothing, guest.must(script)), "the kernel to let go", 60)
 
 
-def run_selftest(guest, program, settings="", timeout=900):
+def run_selftest(guest, program, settings="", timeout=900, arguments=""):
     path = shlex.quote(str(BUILD / "tests/selftests" / program))
-    said = guest.must(f"VGPU_TEST_ADDRESS={guest.address} {settings} {path} 2>&1", timeout)
+    rig = f"VGPU_TEST_ADDRESS={guest.address} VGPU_TEST_ADAPTER={guest.adapter_type}"
+    said = guest.must(f"{rig} {settings} {path} {arguments} 2>&1", timeout)
     assert re.search(r"pass:[1-9]\d* fail:0 xfail:0 xpass:0 skip:0 error:0", said), said
     return said
 
@@ -268,7 +269,7 @@ def test_unload_detaches_and_then_attach_says_what_is_missing(guest, node):
 
 @on_one_kernel
 def test_without_an_rdma_device_attach_refuses_rdma_and_chooses_tls(guest, attach):
-    guest.must("rdma link delete rxe0")
+    guest.remove_adapter()
     try:
         command = f"vgpuctl attach --key {KEY} --link rdma {guest.address}:0"
         assert_refused(guest, command, "no RDMA device", "--link tls")

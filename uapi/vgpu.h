@@ -150,6 +150,9 @@ enum vgpu_window_access {
  *
  * The pages are charged to RLIMIT_MEMLOCK. ENOMEM (past that limit, or VGPU_MAX_WINDOWS are open)
  * and EFAULT (memory that cannot be pinned) leave the connection as it was.
+ *
+ * The adapter may see a copy of the memory. So fill it before opening a window, and read what the
+ * worker wrote after closing it.
  */
 struct vgpu_ioc_window {
 	__u64 address;

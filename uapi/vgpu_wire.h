@@ -26,9 +26,12 @@
  *
  * A receiver sends a notice at the latest when its head has moved by VGPU_RING_REPORT.
  *
- * A notice uses one of the VGPU_CREDITS receives that the peer keeps posted, and later notices give
- * that credit back. The last credit is spent only to give back VGPU_CREDITS / 2 or more, and that
- * much is given back at once.
+ * A notice uses one of the receives that the peer keeps posted, and later notices give that credit
+ * back. Each end has as many credits as the lesser of the two hellos names. The last credit is
+ * spent only to give back half of them or more, and that much is given back at once.
+ *
+ * On iWARP, a write completes before it has arrived. So there an end may read the peer's inbox too,
+ * and reads a byte of it after it has written to a window.
  *
  * A queue pair can die with no event, so each end also writes no bytes every VGPU_HEARTBEAT_MS.
  */
@@ -72,11 +75,13 @@ struct vgpu_proof_message {
 };
 
 #define VGPU_RDMA_MAGIC 0x75706776 /* "vgpu" */
-#define VGPU_RDMA_VERSION 1
+#define VGPU_RDMA_VERSION 2
 
 #define VGPU_RING_SIZE 0x100000U
 #define VGPU_RING_REPORT (VGPU_RING_SIZE / 4)
 #define VGPU_CREDITS 256
+/* With fewer, each notice that gave a credit back would call for another. */
+#define VGPU_MIN_CREDITS 4
 #define VGPU_HEARTBEAT_MS 1000
 
 /* A silent peer is given up after 7 tries of 4.096 us << 18, about 8 s. 7 retries mean for ever. */
@@ -90,7 +95,7 @@ struct vgpu_proof_message {
  * @token: the sender's
  * @address: of the sender's inbox
  * @key: of the sender's inbox
- * @reserved: sent as zero, and ignored
+ * @receives: that the sender keeps posted, from VGPU_MIN_CREDITS to VGPU_CREDITS
  */
 struct vgpu_hello {
 	__le32 magic;
@@ -98,7 +103,7 @@ struct vgpu_hello {
 	__u8 token[VGPU_TOKEN_SIZE];
 	__le64 address;
 	__le32 key;
-	__le32 reserved;
+	__le32 receives;
 };
 
 /**
@@ -118,13 +123,15 @@ struct vgpu_notice {
 };
 
 /**
- * struct vgpu_credits - one end's account of notices, which starts as zeros
+ * struct vgpu_credits - one end's account of notices, whose counts start at zero
+ * @limit: how many credits each end has
  * @sent: to the peer
  * @returned: the count of taken ones in the peer's latest notice
  * @taken: from the peer
  * @reported: the count of taken ones in this end's latest notice
  */
 struct vgpu_credits {
+	__u32 limit;
 	__u32 sent;
 	__u32 returned;
 	__u32 taken;
@@ -140,14 +147,53 @@ static inline int vgpu_count_is_within(__u32 before, __u32 now, __u32 limit)
 /* Whether to send a notice now. If so, it is counted as sent. */
 static inline int vgpu_credits_spend(struct vgpu_credits *credits, int has_news)
 {
-	__u32 left = VGPU_CREDITS - (credits->sent - credits->returned);
-	int owing = credits->taken - credits->reported >= VGPU_CREDITS / 2;
+	__u32 left = credits->limit - (credits->sent - credits->returned);
+	int owing = credits->taken - credits->reported >= credits->limit / 2;
 
 	if (!(has_news && left > 1) && !(owing && left > 0))
 		return 0;
 	credits->sent++;
 	credits->reported = credits->taken;
 	return 1;
+}
+
+/*
+ * A batch is up to two writes of bytes, as the ring wraps, and a notice. A completion costs an
+ * interrupt, so only the last batch of a group asks for one, which frees the whole group's room.
+ */
+#define VGPU_BATCH_WRS 3
+#define VGPU_GROUP_BATCHES 16
+#define VGPU_GROUPS 4
+#define VGPU_WINDOW_WRS 32
+
+/* The send queue that an end asks its adapter for, and the least that it can do with. */
+#define VGPU_SENDS (VGPU_GROUPS * VGPU_GROUP_BATCHES * VGPU_BATCH_WRS + VGPU_WINDOW_WRS)
+#define VGPU_MIN_SENDS (VGPU_BATCH_WRS + 1)
+
+/* Bytes that are worth putting into a request itself, which saves the adapter a trip to memory. */
+#define VGPU_INLINE_MAX 192
+
+/**
+ * struct vgpu_send_shares - how an end divides the send queue that it got
+ * @groups: that may await their completion at once
+ * @group_batches: in a full group
+ * @window_wrs: requests that open, close or move a window, and may wait at once
+ */
+struct vgpu_send_shares {
+	__u32 groups;
+	__u32 group_batches;
+	__u32 window_wrs;
+};
+
+/* @depth is from VGPU_MIN_SENDS to VGPU_SENDS. */
+static inline struct vgpu_send_shares vgpu_share_sends(__u32 depth)
+{
+	__u32 window_wrs = (depth * VGPU_WINDOW_WRS + VGPU_SENDS - 1) / VGPU_SENDS;
+	__u32 batches = (depth - window_wrs) / VGPU_BATCH_WRS;
+	__u32 groups = batches < VGPU_GROUPS ? batches : VGPU_GROUPS;
+	struct vgpu_send_shares shares = { groups, batches / groups, window_wrs };
+
+	return shares;
 }
 
 #endif

@@ -153,7 +153,7 @@ static const char *explain(int cause)
 	case EHOSTUNREACH:
 		return "no RDMA device reaches it; check 'rdma link', or attach with --link tls";
 	case EOPNOTSUPP:
-		return "the adapter is not InfiniBand or RoCE with fast registration and inline sends; attach with --link tls";
+		return "the adapter lacks fast registration of 1 MiB, RDMA reads or room in its queues; attach with --link tls";
 	case EACCES:
 		return "its RDMA ports have changed; detach it and attach it again";
 	case ETIMEDOUT:

@@ -24,19 +24,6 @@
 #include "base/util.h"
 #include "link/rdma_ring.h"
 
-/*
- * A batch is up to two writes of bytes, as the ring wraps, and a notice. A completion wakes a
- * sleeper, so only the last batch of a group asks for one, which frees the whole group's room.
- */
-#define BATCH_WRS 3
-#define GROUP_BATCHES 16
-#define MAX_GROUPS 4
-#define MAX_MOVES 16
-#define SEND_DEPTH (MAX_GROUPS * GROUP_BATCHES * BATCH_WRS + MAX_MOVES)
-
-/* Bytes that are worth putting into a request itself, which saves the adapter a trip to memory. */
-#define INLINE_MAX 192
-
 #define LINGER_NS NSEC_PER_SEC
 
 enum request {
@@ -51,11 +38,15 @@ struct vgpu_region {
 	LIST_ENTRY(vgpu_region) others; /* if it is a window */
 };
 
-/* The client can write to no part of it but the inbox's ring. */
+/* The client can write to no part of it but the inbox's ring and, on iWARP, the notices. */
 struct memory {
 	struct vgpu_area outbox;
 	struct vgpu_area inbox;
-	struct vgpu_notice notices[VGPU_CREDITS];
+	struct {
+		struct vgpu_notice incoming[VGPU_CREDITS];
+		struct vgpu_notice outgoing[VGPU_CREDITS];
+		uint8_t ignored; /* what await_writes() reads */
+	} notices;		 /* each is used in turn */
 };
 
 struct worker {
@@ -70,6 +61,8 @@ struct worker {
 	struct ibv_mr *notices;
 	uint64_t peer_address;
 	uint32_t peer_key;
+	struct vgpu_send_shares sends;
+	uint32_t receives;
 	uint32_t inline_size;
 	uint64_t greeting_deadline;
 	int ended_fd; /* readable for good once error is set */
@@ -91,8 +84,8 @@ struct worker {
 };
 
 struct batch {
-	struct ibv_send_wr wrs[BATCH_WRS];
-	struct ibv_sge sges[BATCH_WRS];
+	struct ibv_send_wr wrs[VGPU_BATCH_WRS];
+	struct ibv_sge sges[VGPU_BATCH_WRS];
 	unsigned int count;
 };
 
@@ -121,9 +114,9 @@ static void post(struct worker *worker, struct ibv_send_wr *wr)
 		fail(worker, -ECONNRESET);
 }
 
-static int post_receive(struct worker *worker, unsigned int slot)
+static int post_receive(struct worker *worker, uint32_t count)
 {
-	struct ibv_sge sink = { (uintptr_t)&worker->memory->notices[slot],
+	struct ibv_sge sink = { (uintptr_t)&worker->memory->notices.incoming[count % VGPU_CREDITS],
 				sizeof(struct vgpu_notice), worker->notices->lkey };
 	struct ibv_recv_wr wr = { .wr_id = REQUEST_NOTICE, .sg_list = &sink, .num_sge = 1 };
 	struct ibv_recv_wr *refused;
@@ -133,11 +126,12 @@ static int post_receive(struct worker *worker, unsigned int slot)
 
 /* Adds a write to the client's inbox, at @start. */
 static struct ibv_send_wr *batch_add(struct batch *batch, const struct worker *worker,
-				     const void *source, uint32_t length, uint32_t start)
+				     const struct ibv_mr *mr, const void *source, uint32_t length,
+				     uint32_t start)
 {
 	unsigned int i = batch->count++;
 
-	batch->sges[i] = (struct ibv_sge){ (uintptr_t)source, length, worker->outbox->lkey };
+	batch->sges[i] = (struct ibv_sge){ (uintptr_t)source, length, mr->lkey };
 	batch->wrs[i] = (struct ibv_send_wr){
 		.wr_id = REQUEST_BYTES,
 		.sg_list = &batch->sges[i],
@@ -155,7 +149,7 @@ static void batch_post(struct batch *batch, struct worker *worker, bool ends_gro
 {
 	struct ibv_send_wr *last = &batch->wrs[batch->count - 1];
 
-	if (++worker->batches == GROUP_BATCHES || ends_group) {
+	if (++worker->batches == worker->sends.group_batches || ends_group) {
 		last->wr_id = REQUEST_GROUP;
 		last->send_flags |= IBV_SEND_SIGNALED;
 		worker->batches = 0;
@@ -164,22 +158,26 @@ static void batch_post(struct batch *batch, struct worker *worker, bool ends_gro
 	post(worker, batch->wrs);
 }
 
+/* The send queue holds fewer notices than there are slots, so the adapter is done with this one. */
 static void post_news(struct worker *worker)
 {
-	struct vgpu_notice notice = { .tail = htole32(worker->wanted.tail),
-				      .head = htole32(worker->wanted.head),
-				      .taken = htole32(worker->credits.reported) };
+	struct memory *memory = worker->memory;
+	struct vgpu_notice *notice = &memory->notices.outgoing[worker->credits.sent % VGPU_CREDITS];
 	struct batch batch = { .count = 0 };
 
+	*notice = (struct vgpu_notice){ .tail = htole32(worker->wanted.tail),
+					.head = htole32(worker->wanted.head),
+					.taken = htole32(worker->credits.reported) };
 	for (uint32_t tail = worker->sent.tail; tail != worker->wanted.tail;) {
 		uint32_t start = tail % VGPU_RING_SIZE;
 		uint32_t length = MIN(worker->wanted.tail - tail, VGPU_RING_SIZE - start);
 
-		batch_add(&batch, worker, &worker->memory->outbox.ring[start], length, start);
+		batch_add(&batch, worker, worker->outbox, &memory->outbox.ring[start], length,
+			  start);
 		tail += length;
 	}
-	/* It is small enough to go inline, so it needs no region. */
-	batch_add(&batch, worker, &notice, sizeof(notice), 0)->opcode = IBV_WR_SEND;
+	batch_add(&batch, worker, worker->notices, notice, sizeof(*notice), 0)->opcode =
+		IBV_WR_SEND;
 	worker->sent = worker->wanted;
 	batch_post(&batch, worker, false);
 }
@@ -197,7 +195,7 @@ static bool is_greeted(struct worker *worker, uint64_t unused)
 /* An open group always has room, so a completion is on its way whenever there is none. */
 static bool can_post(struct worker *worker)
 {
-	return !worker->error && is_greeted(worker, 0) && worker->groups < MAX_GROUPS;
+	return !worker->error && is_greeted(worker, 0) && worker->groups < worker->sends.groups;
 }
 
 static void push(struct worker *worker)
@@ -211,7 +209,7 @@ static void beat(struct worker *worker)
 {
 	struct batch batch = { .count = 0 };
 
-	batch_add(&batch, worker, NULL, 0, 0);
+	batch_add(&batch, worker, worker->outbox, NULL, 0, 0);
 	batch_post(&batch, worker, true);
 }
 
@@ -219,8 +217,8 @@ static void beat(struct worker *worker)
 static void take_notice(struct worker *worker, const struct ibv_wc *wc)
 {
 	struct vgpu_cursors *peer = &worker->memory->inbox.cursors;
-	unsigned int slot = worker->credits.taken++ % VGPU_CREDITS;
-	struct vgpu_notice notice = worker->memory->notices[slot];
+	uint32_t count = worker->credits.taken++;
+	struct vgpu_notice notice = worker->memory->notices.incoming[count % VGPU_CREDITS];
 
 	if (wc->opcode != IBV_WC_RECV || wc->byte_len != sizeof(notice) ||
 	    !vgpu_count_is_within(worker->credits.returned, le32toh(notice.taken),
@@ -232,7 +230,7 @@ static void take_notice(struct worker *worker, const struct ibv_wc *wc)
 	vgpu_cursor_store(&peer->head, le32toh(notice.head));
 	worker->credits.returned = le32toh(notice.taken);
 	worker->greeting_deadline = 0;
-	if (post_receive(worker, slot))
+	if (post_receive(worker, count + worker->receives))
 		fail(worker, -ECONNRESET);
 }
 
@@ -351,12 +349,52 @@ static int worker_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 
 static bool can_move(struct worker *worker, uint64_t unused)
 {
-	return worker->moves_posted - worker->moves_done < MAX_MOVES;
+	return worker->moves_posted - worker->moves_done < worker->sends.window_wrs;
 }
 
 static bool is_moved(struct worker *worker, uint64_t ticket)
 {
 	return worker->moves_done >= ticket;
+}
+
+static bool is_iwarp(const struct worker *worker)
+{
+	return worker->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+/* For memory that this end reads into. On iWARP, the answer to a read comes as a write. */
+static int sink_rights(const struct worker *worker)
+{
+	return is_iwarp(worker) ? IBV_ACCESS_REMOTE_WRITE : 0;
+}
+
+static int move(struct worker *worker, struct ibv_send_wr *wr)
+{
+	int err;
+
+	pthread_mutex_lock(&worker->lock);
+	err = wait_until(worker, can_move, 0);
+	if (!err) {
+		post(worker, wr);
+		err = wait_until(worker, is_moved, ++worker->moves_posted);
+	}
+	pthread_mutex_unlock(&worker->lock);
+	return err;
+}
+
+/* On iWARP, a write completes when it has left. A later read is answered once it has arrived. */
+static int await_writes(struct worker *worker)
+{
+	struct ibv_sge sink = { (uintptr_t)&worker->memory->notices.ignored, 1,
+				worker->notices->lkey };
+
+	return move(worker,
+		    &(struct ibv_send_wr){ .wr_id = REQUEST_MOVE,
+					   .sg_list = &sink,
+					   .num_sge = 1,
+					   .opcode = IBV_WR_RDMA_READ,
+					   .send_flags = IBV_SEND_SIGNALED,
+					   .wr.rdma = { worker->peer_address, worker->peer_key } });
 }
 
 static int worker_window_move(struct vgpu_link *link, const struct vgpu_window *window,
@@ -379,14 +417,20 @@ static int worker_window_move(struct vgpu_link *link, const struct vgpu_window *
 	if (!sge.length || sge.length > VGPU_WINDOW_MAX || offset > region->mr->length ||
 	    sge.length > region->mr->length - offset)
 		return -EINVAL;
-	pthread_mutex_lock(&worker->lock);
-	err = wait_until(worker, can_move, 0);
-	if (!err) {
-		post(worker, &wr);
-		err = wait_until(worker, is_moved, ++worker->moves_posted);
-	}
-	pthread_mutex_unlock(&worker->lock);
-	return err;
+	err = move(worker, &wr);
+	return !err && access == VGPU_WORKER_WRITES && is_iwarp(worker) ? await_writes(worker)
+									: err;
+}
+
+/*
+ * Only completions tell that bytes have come, so their order on the bus does not matter. An adapter
+ * or a kernel that cannot relax it ignores the wish.
+ */
+static struct ibv_mr *register_memory(struct worker *worker, void *address, size_t length,
+				      unsigned int rights)
+{
+	return ibv_reg_mr(worker->pd, address, length,
+			  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING | rights);
 }
 
 static int register_region(struct vgpu_link *link, void *address, size_t length, int rights,
@@ -396,8 +440,7 @@ static int register_region(struct vgpu_link *link, void *address, size_t length,
 
 	if (!region)
 		return -ENOMEM;
-	region->mr =
-		ibv_reg_mr(worker_of(link)->pd, address, length, IBV_ACCESS_LOCAL_WRITE | rights);
+	region->mr = register_memory(worker_of(link), address, length, rights);
 	if (!region->mr) {
 		int err = -errno;
 
@@ -411,7 +454,7 @@ static int register_region(struct vgpu_link *link, void *address, size_t length,
 static int worker_region_open(struct vgpu_link *link, void *address, size_t length,
 			      struct vgpu_region **result)
 {
-	return register_region(link, address, length, 0, result);
+	return register_region(link, address, length, sink_rights(worker_of(link)), result);
 }
 
 static void worker_region_close(struct vgpu_link *link, struct vgpu_region *region)
@@ -587,31 +630,46 @@ static const struct vgpu_link_ops worker_ops = {
 };
 
 /* These four set errno when they fail, and worker_destroy() undoes any part of them. */
-static bool create_queue_pair(struct worker *worker)
+static bool create_queue_pair(struct worker *worker, struct ibv_qp_cap wanted)
 {
-	/* An adapter tells how much it takes inline only by refusing more. */
-	for (uint32_t size = INLINE_MAX; size >= sizeof(struct vgpu_notice); size /= 2) {
-		struct ibv_qp_init_attr attr = {
-			.send_cq = worker->cq,
-			.recv_cq = worker->cq,
-			.cap = { .max_send_wr = SEND_DEPTH,
-				 .max_recv_wr = VGPU_CREDITS,
-				 .max_send_sge = 1,
-				 .max_recv_sge = 1,
-				 .max_inline_data = size },
-			.qp_type = IBV_QPT_RC,
-		};
+	struct ibv_qp_init_attr attr = {
+		.send_cq = worker->cq, .recv_cq = worker->cq, .cap = wanted, .qp_type = IBV_QPT_RC
+	};
 
-		worker->inline_size = size;
-		if (!rdma_create_qp(worker->id, worker->pd, &attr))
-			return true;
+	/* An adapter that takes less inline either refuses, or grants less. Some take nothing. */
+	while (rdma_create_qp(worker->id, worker->pd, &attr)) {
+		if (!wanted.max_inline_data)
+			return false;
+		wanted.max_inline_data /= 2;
+		attr.cap = wanted;
 	}
-	return false;
+	if (attr.cap.max_send_wr < VGPU_MIN_SENDS || attr.cap.max_recv_wr < VGPU_MIN_CREDITS) {
+		errno = EOPNOTSUPP;
+		return false;
+	}
+	worker->sends = vgpu_share_sends(MIN(attr.cap.max_send_wr, wanted.max_send_wr));
+	worker->receives = MIN(attr.cap.max_recv_wr, wanted.max_recv_wr);
+	worker->inline_size = MIN(attr.cap.max_inline_data, wanted.max_inline_data);
+	return true;
 }
 
 static bool create_queues(struct worker *worker)
 {
 	struct ibv_context *adapter = worker->id->verbs;
+	struct ibv_qp_cap wanted = { .max_send_sge = 1,
+				     .max_recv_sge = 1,
+				     .max_inline_data = VGPU_INLINE_MAX };
+	struct ibv_device_attr limits;
+	int depth;
+
+	errno = ibv_query_device(adapter, &limits);
+	if (!errno && !limits.max_qp_init_rd_atom)
+		errno = EOPNOTSUPP;
+	if (errno)
+		return false;
+	depth = MIN(limits.max_qp_wr, limits.max_cqe / 2);
+	wanted.max_send_wr = MIN(depth, VGPU_SENDS);
+	wanted.max_recv_wr = MIN(depth, VGPU_CREDITS);
 
 	worker->ended_fd = eventfd(0, EFD_CLOEXEC);
 	if (worker->ended_fd < 0)
@@ -622,9 +680,9 @@ static bool create_queues(struct worker *worker)
 	worker->channel = ibv_create_comp_channel(adapter);
 	if (!worker->channel || fcntl(worker->channel->fd, F_SETFL, O_NONBLOCK))
 		return false;
-	worker->cq = ibv_create_cq(adapter, SEND_DEPTH + VGPU_CREDITS, NULL, worker->channel,
-				   getpid() % adapter->num_comp_vectors);
-	return worker->cq && create_queue_pair(worker);
+	worker->cq = ibv_create_cq(adapter, (int)(wanted.max_send_wr + wanted.max_recv_wr), NULL,
+				   worker->channel, getpid() % adapter->num_comp_vectors);
+	return worker->cq && create_queue_pair(worker, wanted);
 }
 
 static bool create_memory(struct worker *worker)
@@ -638,16 +696,16 @@ static bool create_memory(struct worker *worker)
 	worker->ring.outbox = &memory->outbox;
 	worker->ring.inbox = &memory->inbox;
 	/* Pinned for reading only, an untouched page could be the shared page of zeros. */
-	worker->outbox =
-		ibv_reg_mr(worker->pd, memory->outbox.ring, VGPU_RING_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	worker->outbox = register_memory(worker, memory->outbox.ring, VGPU_RING_SIZE, 0);
 	if (!worker->outbox)
 		return false;
-	worker->inbox = ibv_reg_mr(worker->pd, memory->inbox.ring, VGPU_RING_SIZE,
-				   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	worker->inbox = register_memory(worker, memory->inbox.ring, VGPU_RING_SIZE,
+					IBV_ACCESS_REMOTE_WRITE |
+						(is_iwarp(worker) ? IBV_ACCESS_REMOTE_READ : 0));
 	if (!worker->inbox)
 		return false;
-	worker->notices = ibv_reg_mr(worker->pd, memory->notices, sizeof(memory->notices),
-				     IBV_ACCESS_LOCAL_WRITE);
+	worker->notices = register_memory(worker, &memory->notices, sizeof(memory->notices),
+					  sink_rights(worker));
 	return worker->notices;
 }
 
@@ -660,10 +718,13 @@ static bool say_hello(struct worker *worker, const uint8_t token[VGPU_TOKEN_SIZE
 		.version = htole32(VGPU_RDMA_VERSION),
 		.address = htole64((uintptr_t)worker->inbox->addr),
 		.key = htole32(worker->inbox->rkey),
+		.receives = htole32(worker->receives),
 	};
 	struct rdma_conn_param param = {
 		.private_data = &hello,
 		.private_data_len = sizeof(hello),
+		/* These stand for the lesser of what the two ends take. */
+		.responder_resources = RDMA_MAX_RESP_RES,
 		.initiator_depth = RDMA_MAX_INIT_DEPTH,
 		.retry_count = VGPU_RETRY_COUNT,
 	};
@@ -695,8 +756,8 @@ static bool prepare(struct worker *worker, const uint8_t token[VGPU_TOKEN_SIZE],
 {
 	if (!create_queues(worker) || !create_memory(worker))
 		return false;
-	for (unsigned int slot = 0; slot < VGPU_CREDITS; slot++)
-		if ((errno = -post_receive(worker, slot)))
+	for (uint32_t i = 0; i < worker->receives; i++)
+		if ((errno = -post_receive(worker, i)))
 			return false;
 	return say_hello(worker, token, step);
 }
@@ -727,6 +788,7 @@ static void take_hello(struct worker *worker, const struct vgpu_hello *hello)
 {
 	worker->peer_address = le64toh(hello->address);
 	worker->peer_key = le32toh(hello->key);
+	worker->credits.limit = MIN(worker->receives, le32toh(hello->receives));
 }
 
 int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello,
@@ -738,11 +800,12 @@ int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello
 
 	if (!worker)
 		return -ENOMEM;
-	take_hello(worker, hello);
-	if (prepare(worker, token, rdma_accept))
+	if (prepare(worker, token, rdma_accept)) {
+		take_hello(worker, hello);
 		err = start_monitor(worker) ?: lock_and_wait(worker, is_greeted, 0);
-	else
+	} else {
 		err = -errno;
+	}
 	/* A client may have come, spoken and gone already, and its bytes are still to be read. */
 	if (err && !is_greeted(worker, 0)) {
 		worker_destroy(&worker->ring.link);

@@ -81,12 +81,6 @@ static void id_close(struct rdma_cm_id *id)
 	rdma_destroy_event_channel(channel);
 }
 
-/* A loopback or wildcard address binds to no device, and the module refuses iWARP. */
-static bool has_usable_device(const struct rdma_cm_id *id)
-{
-	return id->verbs && id->verbs->device->transport_type == IBV_TRANSPORT_IB;
-}
-
 static int next_event(struct rdma_cm_id *id, uint64_t deadline, struct rdma_cm_event **event)
 {
 	struct pollfd channel = { .fd = id->channel->fd, .events = POLLIN };
@@ -105,7 +99,7 @@ int vgpu_rdma_check_local(const struct sockaddr *local, struct vgpu_error *error
 {
 	union address address = with_port(local, 0);
 	struct rdma_cm_id *id = id_open();
-	bool found = id && !rdma_bind_addr(id, &address.any) && has_usable_device(id);
+	bool found = id && !rdma_bind_addr(id, &address.any) && id->verbs;
 
 	id_close(id);
 	return found ? 0 : fail_no_device(error, "has the address", local);
@@ -126,7 +120,7 @@ static bool next_event_is(struct rdma_cm_id *id, enum rdma_cm_event_type type, u
 static bool resolve(struct rdma_cm_id *id, union address remote, uint64_t deadline)
 {
 	return !rdma_resolve_addr(id, NULL, &remote.any, RESOLVE_TIMEOUT_MS) &&
-	       next_event_is(id, RDMA_CM_EVENT_ADDR_RESOLVED, deadline) && has_usable_device(id);
+	       next_event_is(id, RDMA_CM_EVENT_ADDR_RESOLVED, deadline) && id->verbs;
 }
 
 int vgpu_rdma_check_route(const struct sockaddr *remote, struct vgpu_error *error)
@@ -139,20 +133,33 @@ int vgpu_rdma_check_route(const struct sockaddr *remote, struct vgpu_error *erro
 	return found ? 0 : fail_no_device(error, "reaches", remote);
 }
 
+/* A loopback or wildcard address binds to no device. Returns 0 or a negative errno. */
+static int listen_at(struct vgpu_rdma_listener *listener, union address address)
+{
+	id_close(listener->id);
+	listener->id = id_open();
+	if (!listener->id)
+		return -ENODEV;
+	if (rdma_bind_addr(listener->id, &address.any))
+		return -errno;
+	if (!listener->id->verbs)
+		return -ENODEV;
+	/* iWARP shares its ports with TCP, and learns only here that one is taken. */
+	return rdma_listen(listener->id, BACKLOG) ? -errno : 0;
+}
+
 /* Workers that start together begin at different ports. Returns the port or a negative errno. */
-static int bind_in_range(struct rdma_cm_id *id, const struct sockaddr *local, uint16_t port_min,
-			 uint16_t port_max)
+static int listen_in_range(struct vgpu_rdma_listener *listener, const struct sockaddr *local,
+			   uint16_t port_min, uint16_t port_max)
 {
 	int count = port_max - port_min + 1;
 
 	for (int i = 0; i < count; i++) {
 		uint16_t port = port_min + (getpid() + i) % count;
-		union address address = with_port(local, port);
+		int err = listen_at(listener, with_port(local, port));
 
-		if (!rdma_bind_addr(id, &address.any))
-			return has_usable_device(id) ? port : -ENODEV;
-		if (errno != EADDRINUSE)
-			return -errno;
+		if (err != -EADDRINUSE)
+			return err ?: port;
 	}
 	return -EADDRINUSE;
 }
@@ -161,17 +168,15 @@ static int listener_start(struct vgpu_rdma_listener *listener, const struct sock
 			  uint16_t port_min, uint16_t port_max, struct vgpu_error *error)
 {
 	struct vgpu_rdma_offer *offer = &listener->offer;
-	int port;
+	int port = listen_in_range(listener, local, port_min, port_max);
 
-	listener->id = id_open();
-	port = listener->id ? bind_in_range(listener->id, local, port_min, port_max) : -ENODEV;
 	if (port == -ENODEV || port == -EADDRNOTAVAIL)
 		return fail_no_device(error, "has the address", local);
 	if (port < 0)
 		return vgpu_fail(error, "cannot take an RDMA port from %u to %u (%s): use others",
 				 port_min, port_max, strerror(-port));
-	if (getentropy(offer, sizeof(*offer)) || rdma_listen(listener->id, BACKLOG))
-		return vgpu_fail(error, "cannot listen on RDMA port %d: %s", port, strerror(errno));
+	if (getentropy(offer, sizeof(*offer)))
+		return vgpu_fail(error, "cannot make tokens: %m");
 	offer->port = port;
 	return 0;
 }
@@ -212,7 +217,8 @@ static bool read_hello(const struct rdma_conn_param *param, const uint8_t token[
 	for (int i = 0; i < VGPU_TOKEN_SIZE; i++)
 		difference |= hello->token[i] ^ token[i];
 	return !difference && le32toh(hello->magic) == VGPU_RDMA_MAGIC &&
-	       le32toh(hello->version) == VGPU_RDMA_VERSION;
+	       le32toh(hello->version) == VGPU_RDMA_VERSION &&
+	       le32toh(hello->receives) >= VGPU_MIN_CREDITS;
 }
 
 static struct rdma_cm_id *await_client(struct vgpu_rdma_listener *listener, uint64_t deadline,

@@ -132,6 +132,32 @@ const char *rig_address(void)
 	return address;
 }
 
+bool rig_is_iwarp(void)
+{
+	return !access("/sys/class/infiniband/siw0", F_OK);
+}
+
+bool rig_bounces(void)
+{
+	return getenv("VGPU_TEST_BOUNCES");
+}
+
+unsigned int rig_limit(const char *name, unsigned int otherwise)
+{
+	unsigned int limit;
+	char path[100];
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/sys/module/stingy_adapter/parameters/%s", name);
+	file = fopen(path, "re");
+	if (!file)
+		return otherwise;
+	if (fscanf(file, "%u", &limit) != 1)
+		abort();
+	fclose(file);
+	return MIN(limit, otherwise);
+}
+
 struct rig_gpu rig_gpu(void)
 {
 	struct rig_gpu gpu = { .address = rig_address(),

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the module's tests share. They run as root, in a guest with rxe0 on eth0. */
+/*
+ * What the module's tests share. They run as root, in a guest with one software adapter on eth0,
+ * whose type is in VGPU_TEST_ADAPTER: rxe for rxe0, or siw for siw0.
+ */
 #ifndef VGPU_SELFTESTS_RIG_H
 #define VGPU_SELFTESTS_RIG_H
 
@@ -36,6 +39,12 @@ struct rig_listing {
 
 /* The IPv4 address of eth0, from VGPU_TEST_ADDRESS. */
 const char *rig_address(void);
+
+bool rig_is_iwarp(void);
+/* Whether the module's DMA goes through bounce buffers, from VGPU_TEST_BOUNCES. */
+bool rig_bounces(void);
+/* A limit of tests/vm/stingy_adapter, or @otherwise if that is less. */
+unsigned int rig_limit(const char *name, unsigned int otherwise);
 
 /* A valid GPU that no other test has. */
 struct rig_gpu rig_gpu(void);

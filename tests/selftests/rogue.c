@@ -31,14 +31,17 @@ static void listen_in_range(struct rogue *rogue)
 
 void rogue_start(struct rogue *rogue, int index)
 {
+	unsigned int receives = rig_limit("requests", rig_limit("granted_requests", VGPU_CREDITS));
+
 	*rogue = (struct rogue){
 		.hello = { .magic = htole32(VGPU_RDMA_MAGIC),
 			   .version = htole32(VGPU_RDMA_VERSION),
-			   .token = "the worker's" },
+			   .token = "the worker's",
+			   .receives = htole32(receives) },
 		.accept = { .private_data = &rogue->hello,
 			    .private_data_len = sizeof(rogue->hello),
 			    .initiator_depth = RDMA_MAX_INIT_DEPTH },
-		.receives = VGPU_CREDITS,
+		.receives = receives,
 		.request = { .timeout_ms = RIG_TIMEOUT_MS, .worker_token = "the worker's" },
 		.memory = calloc(1, sizeof(*rogue->memory)),
 		.fd = rig_open(index),
@@ -81,7 +84,8 @@ static void post_receives(struct rogue *rogue)
 static void *answer(void *argument)
 {
 	struct ibv_qp_init_attr attr = { .cap = { .max_send_wr = 1,
-						  .max_recv_wr = VGPU_CREDITS,
+						  .max_recv_wr =
+							  rig_limit("requests", VGPU_CREDITS),
 						  .max_send_sge = 1,
 						  .max_recv_sge = 1 },
 					 .qp_type = IBV_QPT_RC,
@@ -159,6 +163,7 @@ enum ibv_wc_status rogue_move(struct rogue *rogue, enum ibv_wr_opcode opcode,
 {
 	struct ibv_send_wr wr = { .opcode = opcode, .wr.rdma = { place.address, place.key } };
 	struct rogue_memory *memory = rogue->memory;
+	enum ibv_wc_status status;
 
 	MUST(place.length <= ROGUE_BUFFER_SIZE);
 	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
@@ -167,7 +172,14 @@ enum ibv_wc_status rogue_move(struct rogue *rogue, enum ibv_wr_opcode opcode,
 	}
 	if (opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
 		return run(rogue, &wr, memory->sink, place.length);
-	return run(rogue, &wr, memory->source, place.length);
+	status = run(rogue, &wr, memory->source, place.length);
+	if (status || !rig_is_iwarp())
+		return status;
+	/* Only a read after it tells how a write has fared. */
+	wr = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ,
+				   .wr.rdma = { rogue->client_inbox.address,
+						rogue->client_inbox.key } };
+	return run(rogue, &wr, &memory->ignored, 1);
 }
 
 enum ibv_wc_status rogue_send(struct rogue *rogue, enum ibv_wr_opcode opcode,

@@ -18,6 +18,7 @@ struct rogue_memory {
 	uint8_t sink[ROGUE_BUFFER_SIZE];
 	struct vgpu_notice outgoing[2];
 	struct vgpu_notice incoming;
+	uint8_t ignored;
 };
 
 struct rogue {

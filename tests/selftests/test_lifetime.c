@@ -139,7 +139,7 @@ static int pin_to_the_limit(int index, const struct vgpu_rdma_offer *offer)
 	if (setrlimit(RLIMIT_MEMLOCK, &limit) || rig_become_nobody())
 		return 1;
 	link = rig_connect(rig_open(index), offer);
-	if (!link || pin(link, 2 * MIB, &window) || pin(link, MIB, &window))
+	if (!link || pin(link, MIB, &window) || pin(link, MIB, &window) || pin(link, MIB, &window))
 		return 2;
 	if (pin(link, 1, &refused) != -ENOMEM)
 		return 3;
@@ -294,7 +294,7 @@ static bool kill_if_it_cannot_hear(pid_t worker)
 
 static void *remove_adapter(void *unused)
 {
-	return (void *)(intptr_t)system("rdma link delete rxe0");
+	return (void *)(intptr_t)system("rdma link delete ${VGPU_TEST_ADAPTER}0");
 }
 
 TEST_F(lone_client, does_not_hold_up_the_removal_of_a_busy_adapter)
@@ -315,7 +315,8 @@ TEST_F(lone_client, does_not_hold_up_the_removal_of_a_busy_adapter)
 	EXPECT_TRUE((intptr_t)cause == ENODEV || (intptr_t)cause == ECONNRESET);
 	EXPECT_EQ(0, rig_list(self->index).counter[VGPU_ATTR_PINNED_BYTES]);
 	EXPECT_EQ(killed ? 128 + SIGKILL : 0, rig_wait(self->worker));
-	EXPECT_EQ(0, system("rdma link add rxe0 type rxe netdev eth0"));
+	EXPECT_EQ(0, system("rdma link add ${VGPU_TEST_ADAPTER}0 type $VGPU_TEST_ADAPTER "
+			    "netdev eth0"));
 }
 
 struct stuck_pin {

@@ -272,14 +272,15 @@ static int hang_up(struct thread *thread)
 static int peer_moves(struct thread *thread)
 {
 	struct rogue *rogue = &thread->round->rogue;
-	unsigned int cell = draw(thread, CELLS), start = draw(thread, CELL_SIZE);
+	unsigned int cell = draw(thread, CELLS), start;
 	struct vgpu_window place = window_of(thread->round, cell, NULL);
 	bool reads = cell % 2;
 
 	if (!place.length)
 		return ENOENT;
+	start = draw(thread, place.length);
 	place.address += start;
-	place.length = 1 + draw(thread, CELL_SIZE - start);
+	place.length = 1 + draw(thread, place.length - start);
 	if (breaks_the_link(thread)) {
 		place.address -= draw(thread, 2) * (start + 1 + draw(thread, GUARD_SIZE));
 		place.length += draw(thread, 2) * (CELL_SIZE + draw(thread, GUARD_SIZE));
@@ -454,7 +455,9 @@ TEST(random_steps_harm_nothing)
 		TH_LOG("%s: %u done, %u refused", steps[i].name, outcomes[i][0], outcomes[i][1]);
 		EXPECT_NE(0, outcomes[i][!steps[i].can_succeed]);
 	}
-	EXPECT_NE(NULL, memchr(cells[0].inside, ROGUE_BYTE, CELL_SIZE));
+	/* Behind bounce buffers, a cell keeps only what came through the last window to close. */
+	EXPECT_NE(NULL,
+		  memchr(cells, ROGUE_BYTE, rig_bounces() ? CELLS * sizeof(*cells) : CELL_SIZE));
 }
 
 TEST_HARNESS_MAIN

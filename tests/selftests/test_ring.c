@@ -141,6 +141,21 @@ TEST_F(link, small_sends_are_exact)
 	}
 }
 
+/* Software adapters free room sooner than real ones, so they would hide an excess. */
+TEST(every_send_queue_is_shared_out_within_its_depth)
+{
+	struct vgpu_send_shares shares;
+
+	for (unsigned int depth = VGPU_MIN_SENDS; depth <= VGPU_SENDS; depth++) {
+		shares = vgpu_share_sends(depth);
+		ASSERT_TRUE(shares.groups && shares.group_batches && shares.window_wrs);
+		ASSERT_LE(shares.groups * shares.group_batches * VGPU_BATCH_WRS + shares.window_wrs,
+			  depth);
+	}
+	EXPECT_EQ(VGPU_GROUP_BATCHES, shares.group_batches);
+	EXPECT_EQ(VGPU_WINDOW_WRS, shares.window_wrs);
+}
+
 /* What the worker has posted, but for heartbeats. */
 static struct {
 	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused);
@@ -169,8 +184,9 @@ TEST_F(link, a_reply_is_two_inline_requests_and_few_are_signaled)
 		ASSERT_TRUE(echoes(&self->pair));
 	EXPECT_EQ(replies, tally.posts);
 	EXPECT_EQ(2 * replies, tally.requests);
-	EXPECT_EQ(2 * replies, tally.inlined);
-	EXPECT_LE(tally.signaled, replies / 16);
+	EXPECT_EQ(rig_limit("granted_inline", 1) ? 2 * replies : 0, tally.inlined);
+	if (rig_limit("requests", rig_limit("granted_requests", VGPU_SENDS)) == VGPU_SENDS)
+		EXPECT_LE(tally.signaled, replies / 16);
 }
 
 TEST_F(link, poll_tells_of_bytes_and_room)
@@ -201,10 +217,10 @@ TEST_F(link, works_over_ipv6_too)
 	struct rig_pair pair;
 
 	ASSERT_EQ(0, system("ip address replace fd00:9::1/64 dev eth0 nodad"));
-	/* The adapter learns of an address a moment after the interface does. */
-	ASSERT_EQ(0,
-		  system("until grep -qs fd00:0009 /sys/class/infiniband/rxe0/ports/1/gids/[0-3];"
-			 "do sleep 0.1; done"));
+	/* RoCE learns of an address a moment after the interface does. */
+	if (!rig_is_iwarp())
+		ASSERT_EQ(0, system("cd /sys/class/infiniband/rxe0/ports/1/gids;"
+				    "until grep -qs fd00:0009 [0-3]; do sleep 0.1; done"));
 	ASSERT_TRUE(rig_pair_open(&pair, "fd00:9::1"));
 	EXPECT_TRUE(echoes(&pair));
 	rig_pair_close(&pair);

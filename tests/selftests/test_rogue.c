@@ -8,7 +8,8 @@
 
 #define PAGES_SIZE (3 * 4096)
 #define WINDOW_START 4000
-#define WINDOW_SIZE 5000
+/* Behind bounce buffers, a window that starts within a page ends with it. */
+#define WINDOW_SIZE (rig_bounces() ? 96 : 5000)
 /* More than the module lets wait for the adapter at once. */
 #define STALLED_THREADS 40
 
@@ -99,6 +100,12 @@ TEST_F(peer, of_another_version_is_refused)
 	EXPECT_EQ(EPROTO, rogue_connect(&self->rogue));
 }
 
+TEST_F(peer, with_too_few_receives_is_refused)
+{
+	self->rogue.hello.receives = htole32(VGPU_MIN_CREDITS - 1);
+	EXPECT_EQ(EPROTO, rogue_connect(&self->rogue));
+}
+
 TEST_F(peer, with_a_false_inbox_is_cut_off)
 {
 	self->rogue.hello.key++;
@@ -132,12 +139,13 @@ TEST_F(peer, with_a_malformed_notice_is_cut_off)
 		{ IBV_WR_SEND, 0 },
 		{ IBV_WR_SEND, sizeof(struct vgpu_notice) - 1 },
 		{ IBV_WR_SEND, sizeof(struct vgpu_notice) + 1 },
-		{ IBV_WR_SEND_WITH_IMM, sizeof(struct vgpu_notice) },
 		{ IBV_WR_SEND_WITH_INV, sizeof(struct vgpu_notice) },
+		{ IBV_WR_SEND_WITH_IMM, sizeof(struct vgpu_notice) },
 		{ IBV_WR_RDMA_WRITE_WITH_IMM, sizeof(struct vgpu_notice) },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(sends); i++) {
+	/* iWARP has no immediate data. */
+	for (size_t i = 0; i < ARRAY_SIZE(sends) - (rig_is_iwarp() ? 2 : 0); i++) {
 		struct rogue *rogue = reconnect(_metadata, self);
 
 		open_window(_metadata, self, VGPU_WINDOW_WRITE);
@@ -162,11 +170,13 @@ TEST_F(peer, can_only_write_the_inbox_and_only_its_ring)
 	} tries[] = {
 		{ IBV_WR_RDMA_WRITE, -(int64_t)offsetof(struct vgpu_area, ring) },
 		{ IBV_WR_RDMA_WRITE, VGPU_RING_SIZE - 7 },
+		{ IBV_WR_RDMA_READ, -(int64_t)offsetof(struct vgpu_area, ring) },
 		{ IBV_WR_RDMA_READ, 0 },
 		{ IBV_WR_ATOMIC_FETCH_AND_ADD, 0 },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(tries); i++) {
+	/* iWARP has no atomics, and there the ring may be read. */
+	for (size_t i = 0; i < ARRAY_SIZE(tries) - (rig_is_iwarp() ? 2 : 0); i++) {
 		struct vgpu_window inbox = reconnect(_metadata, self)->client_inbox;
 
 		expect_denied(_metadata, self, tries[i].opcode, part(inbox, tries[i].start, 8));
@@ -176,7 +186,7 @@ TEST_F(peer, can_only_write_the_inbox_and_only_its_ring)
 /* The bytes next to the window are pinned with it. */
 TEST_F(peer, reaches_no_byte_outside_a_window)
 {
-	static const int64_t starts[] = { -1, WINDOW_SIZE - 1 };
+	const int64_t starts[] = { -1, WINDOW_SIZE - 1 };
 
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(starts); i++) {
 		struct vgpu_window window;

@@ -113,16 +113,45 @@ TEST_F(window, moves_just_its_bytes_at_any_alignment)
 TEST_F(window, is_cut_to_the_limit_and_shows_no_address)
 {
 	struct bench *bench = &self->bench;
+	/* Soft-iWARP registers 256 pages at most. */
+	size_t limit = 4096 * rig_limit("pages", rig_is_iwarp() ? 256 : VGPU_WINDOW_MAX / 4096);
+	size_t offset = rig_bounces() ? 0 : 100;
 	struct vgpu_window window;
 
-	ASSERT_EQ(0, open_at(bench, bench->user + 100, SIZE_MAX, VGPU_WORKER_READS, &window));
-	EXPECT_EQ(VGPU_WINDOW_MAX - 100, window.length);
-	EXPECT_EQ(100, window.address);
-	EXPECT_EQ(VGPU_WINDOW_MAX, counter(bench, VGPU_ATTR_PINNED_BYTES));
+	ASSERT_EQ(0, open_at(bench, bench->user + offset, SIZE_MAX, VGPU_WORKER_READS, &window));
+	EXPECT_EQ(limit - offset, window.length);
+	EXPECT_EQ(offset, window.address);
+	EXPECT_EQ(limit, counter(bench, VGPU_ATTR_PINNED_BYTES));
 	EXPECT_EQ(0, close_window(bench, &window));
 	EXPECT_EQ(ENOENT, close_window(bench, &window));
 	window.id = -1;
 	EXPECT_EQ(ENOENT, close_window(bench, &window));
+}
+
+TEST_F(window, keeps_what_the_program_writes_beside_it)
+{
+	struct bench *bench = &self->bench;
+	uint8_t *start = bench->user + 100;
+	struct vgpu_window window;
+
+	ASSERT_EQ(0, open_at(bench, start, 9000, VGPU_WORKER_WRITES, &window));
+	start[-1] = start[window.length] = 7;
+	EXPECT_EQ(0, move(bench, &window, VGPU_WORKER_WRITES, 0));
+	EXPECT_EQ(0, close_window(bench, &window));
+	EXPECT_EQ(0, memcmp(start, bench->staging, window.length));
+	EXPECT_EQ(7, start[-1]);
+	EXPECT_EQ(7, start[window.length]);
+}
+
+/* A bounce buffer holds 256 KiB at most, and a huge page is one piece of 2 MiB. */
+TEST_F(window, takes_memory_that_is_all_of_a_piece)
+{
+	struct bench *bench = &self->bench;
+
+	bench->user = aligned_alloc(2 * MIB, 2 * MIB);
+	madvise(bench->user, 2 * MIB, MADV_HUGEPAGE);
+	EXPECT_EQ(0, copy(bench, 0, 512 * KIB, VGPU_WORKER_WRITES));
+	EXPECT_EQ(0, memcmp(bench->user, bench->staging, 512 * KIB));
 }
 
 struct slider {
@@ -166,7 +195,7 @@ TEST_F(window, memory_that_cannot_be_pinned_harms_nothing)
 	ASSERT_EQ(0, mprotect(pages, 4096, PROT_READ));
 	ASSERT_EQ(0, mprotect(pages + 4096, 4096, PROT_NONE));
 	EXPECT_EQ(-EFAULT, open_at(bench, pages, 4096, VGPU_WORKER_WRITES, &window));
-	EXPECT_EQ(-EFAULT, open_at(bench, pages, 4097, VGPU_WORKER_READS, &window));
+	EXPECT_EQ(-EFAULT, open_at(bench, pages, 8192, VGPU_WORKER_READS, &window));
 	EXPECT_EQ(-EFAULT, open_at(bench, NULL, 1, VGPU_WORKER_READS, &window));
 	EXPECT_EQ(-EFAULT, open_at(bench, (void *)-100L, 4096, VGPU_WORKER_READS, &window));
 	EXPECT_EQ(-EINVAL, open_at(bench, pages, 0, VGPU_WORKER_READS, &window));
@@ -267,6 +296,7 @@ TEST_F(window, stays_with_the_parent_of_a_fork)
 		_exit(pause());
 	bench->user[200]++;
 	EXPECT_EQ(0, move(bench, &window, VGPU_WORKER_WRITES, 0));
+	EXPECT_EQ(0, close_window(bench, &window));
 	EXPECT_EQ(0, memcmp(bench->user, bench->staging, 100));
 	kill(child, SIGKILL);
 	rig_wait(child);

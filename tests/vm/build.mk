@@ -22,10 +22,10 @@ $(SELFTEST_OBJECTS): VGPU_CPPFLAGS += -isystem $(B)/vm/tools -isystem /usr/inclu
 # The harness defines functions that it does not declare.
 $(SELFTEST_OBJECTS): WARNINGS += -Wno-missing-prototypes
 
-$(SELFTESTS): $(B)/%: $(B)/obj/%.o $(call objects,tests/selftests/rig.c tests/selftests/rogue.c \
-		libvgpu/link/attachment.c $(wildcard libvgpu/link/rdma*.c)) $(LIBBASE)
+$(SELFTESTS): $(B)/%: $(B)/obj/%.o $(call objects,tests/selftests/rig.c tests/selftests/rogue.c) \
+		$(LIBLINK) $(LIBBASE)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(LDFLAGS) -o $@ $^ -lrdmacm -libverbs -lnl-genl-3 -lnl-3 -lcrypto
+	$(CC) -pthread $(LDFLAGS) -o $@ $^ $(LIBLINK_LIBS) -lnl-genl-3 -lnl-3
 
 $(B)/tests/vm/copy_loop: $(B)/obj/tests/vm/copy_loop.o | $(B)/lib/vgpu/libcuda.so.1
 	@mkdir -p $(@D)
@@ -39,8 +39,10 @@ test-programs: vm-programs
 test-vm:
 	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-m vm $(PYTEST_FLAGS)'
 
+include tests/vm/adapters.mk
+
 $(B)/vm/debug/vgpu.ko: tests/vm/debug.config tests/vm/real_dma.h
-$(B)/vm/debug/vgpu.ko: VM_KBUILD_FLAGS = CC=gcc-12 KCPPFLAGS='-include $(CURDIR)/tests/vm/real_dma.h'
+$(B)/vm/debug/vgpu.ko: VM_KBUILD_FLAGS = CC=gcc-12 $(WITH_REAL_DMA)
 
 $(B)/vm/slow_adapter/slow_adapter.ko: $(wildcard tests/debug/slow_adapter/*) tests/vm/debug.config
 	@echo "building $@"
@@ -57,7 +59,7 @@ test-vm-oldest: $(B)/vm/5.10/vgpu.ko
 
 lint-kmod: $(B)/vm/tools/checkpatch.pl
 	perl $< --no-tree --terse --strict --show-types --file $(filter %.c %.h,$(KMOD_SOURCES)) \
-		tests/debug/slow_adapter/slow_adapter.c
+		tests/debug/slow_adapter/slow_adapter.c tests/vm/stingy_adapter/stingy_adapter.c
 	@for series in $(VM_SERIES); do \
 		echo "sparse, with Linux $$series"; \
 		$(call vm-kbuild,$$series,$(B)/vm/lint,W=1 C=1 CF=-Wsparse-error KCFLAGS=-Werror) || exit; \

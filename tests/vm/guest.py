@@ -236,8 +236,12 @@ class Machine(abc.ABC):
 class Guest(Machine):
     """One of Debian's kernels over this machine's files. Jobs start in the current folder."""
 
-    def __init__(self, series: str, number: int = 1, cable: socket.socket | None = None) -> None:
+    def __init__(
+        self, series: str, number: int = 1, cable: socket.socket | None = None, options: str = ""
+    ) -> None:
         self._linux = kernel(series)
+        self._options = options
+        self.adapter_type = "rxe"
         self.module = BUILD / f"vm/{series}/vgpu.ko"
         super().__init__(number, cable)
 
@@ -246,7 +250,7 @@ class Guest(Machine):
         poison = "slub_debug=FZP,kmalloc-cg-* init_on_alloc=0"
         return [
             *("-kernel", self._linux.image, "-initrd", pack_initramfs(self._linux, self._folder)),
-            *("-append", f"{OPTIONS} {poison}", "-no-reboot"),
+            *("-append", f"{OPTIONS} {poison} {self._options}", "-no-reboot"),
             *("-virtfs", f"{SHARE},mount_tag=root,path=/,readonly=on"),
         ]
 
@@ -270,7 +274,14 @@ class Guest(Machine):
             self.must(shlex.join(["chmod", "a+rx", *closed]))
 
     def add_adapter(self) -> None:
-        self.must("rdma link add rxe0 type rxe netdev eth0")
+        self.must(f"rdma link add {self.adapter_type}0 type {self.adapter_type} netdev eth0")
+
+    def remove_adapter(self) -> None:
+        self.must(f"rdma link delete {self.adapter_type}0")
+
+    def load_kernel_modules(self, *names: str) -> None:
+        where = ["--dirname", str(self._linux.root), "--set-version", self._linux.release]
+        self.must(shlex.join(["modprobe", *where, "--all", *names]))
 
     def load_module(self) -> None:
         self.must(shlex.join(["insmod", str(self.module)]))
