@@ -8,6 +8,13 @@ from kernels import OLDEST
 import test_vm
 from test_vm import SELFTESTS, attach, node  # noqa: F401
 
+# This kernel's Soft-RoCE sends again at once when a peer is not ready, and so locks a CPU up.
+STALLS = [
+    "that_stalls_is_cut_off_at_last",
+    "that_stalls_does_not_hold_up_a_detach",
+    "peer_that_stalls_does_not_hold_up_a_kill",
+]
+
 
 @pytest.fixture(scope="module")
 def guest():
@@ -21,7 +28,8 @@ def guest():
 
 @pytest.mark.parametrize("program", SELFTESTS)
 def test_selftests(guest, program):
-    test_vm.test_selftests(guest, program)
+    test_vm.run_selftest(guest, program, arguments=" ".join(f"-T {name}" for name in STALLS))
+    test_vm.assert_kernel_holds_nothing(guest)
 
 
 def test_a_program_computes(guest, node):  # noqa: F811
