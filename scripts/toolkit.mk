@@ -13,3 +13,7 @@ cuda_13 = $(if $(wildcard $(1)/bin/nvcc),$(shell \
 
 CUDA_HOME := $(firstword $(foreach folder,$(CUDA_SEARCH),$(call cuda_13,$(folder))) $(CUDA_WHEELS))
 NVCC = $(CUDA_HOME)/bin/nvcc
+# nvcc marks PTX with its own version, which no older driver compiles. This gives the file $(1)
+# that of CUDA 12.4, and fails if it does use something newer.
+mark_as_oldest_ptx = sed -i 's/^\.version .*/.version 8.4/' $(1) && \
+	$(NVCC) -cubin -arch=sm_75 -o /dev/null $(1)

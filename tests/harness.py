@@ -23,6 +23,9 @@ NULL_DRIVER = str(BUILD / "lib/vgpu/libvgpu-null.so")
 APPS = BUILD / "tests/apps"
 BROKEN_DRIVER = str(APPS / "shims/broken.so")
 CONFORMANCE = APPS / "conformance"
+# The CPU device as a driver for CUDA 12.4: the first lacks the later calls, and the second says so.
+OLDER_DRIVER = str(APPS / "shims/cuda-12.4.so")
+OLDER_SETTINGS = {"VGPU_CPU_CUDA_VERSION": "12.4"}
 SOCKET_LINKS = ("tcp", "tls")
 LINKS = (*SOCKET_LINKS, "shm")
 TIMEOUT = 120.0

@@ -8,7 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from harness import CONFORMANCE, SANITIZER_RUNTIME, Daemon, conformance_cases, output, run_on_cpu
+from harness import (
+    CONFORMANCE,
+    OLDER_DRIVER,
+    OLDER_SETTINGS,
+    SANITIZER_RUNTIME,
+    Daemon,
+    conformance_cases,
+    output,
+    run_on_cpu,
+)
 
 CASES = conformance_cases()
 MARKS = {
@@ -66,6 +75,20 @@ def test_on_two_devices_of_one_host(start_daemon, case):
 def test_on_two_hosts(daemon, start_daemon, any_link, case):
     gpus = [daemon.gpu(), start_daemon().gpu()]
     assert_passed(daemon.run(CONFORMANCE, case, link=any_link, gpus=gpus), case)
+
+
+@pytest.fixture(scope="module")
+def older_with_mig(key):
+    settings = {**OLDER_SETTINGS, "VGPU_CPU_MIG": "1", "VGPU_CPU_DEVICES": "2"}
+    with Daemon(key, OLDER_DRIVER, settings) as daemon:
+        yield daemon
+
+
+@each_case(lacking=["large", "sm-90", "cuda-13"])
+def test_on_mig_devices_of_an_older_driver(older_with_mig, case):
+    result = older_with_mig.run(CONFORMANCE, case)
+    assert_passed(result, case)
+    assert "too old" not in result.stderr
 
 
 @each_case(having=["sm-90"])

@@ -590,3 +590,24 @@ def test_a_worker_reads_only_the_granted_gpu(start_host, asked):
     with control.host(relay) as address:
         answer = inside(host, power, gpus=[f"{address}:0"])
     assert answer == ([pynvml.NVML_ERROR_NOT_SUPPORTED, 0] if asked else [0, uuids[0].int & 0xFFFF])
+
+
+def names_and_power():
+    return [
+        [pynvml.nvmlDeviceGetUUID(gpu), pynvml.nvmlDeviceGetPowerUsage(gpu)]
+        for gpu in map(pynvml.nvmlDeviceGetHandleByUUID, map(pynvml.nvmlDeviceGetUUID, handles()))
+    ]
+
+
+def test_a_mig_device_goes_by_its_own_prefix_everywhere(start_host):
+    host = start_host("cpu:2", VGPU_CPU_MIG="1")
+    first, second = (gpu["uuid"] for gpu in host.status()["hosts"][0]["gpus"])
+    assert first.startswith("MIG-")
+
+    gpus = [host.gpu(second), host.gpu(first.lower())]
+    expected = [[each, int(each[-4:], 16)] for each in (second, first)]
+    assert inside(host, names_and_power, gpus=gpus) == expected
+
+    visible = "env", f"CUDA_VISIBLE_DEVICES={second[:13]}"
+    (found,) = json.loads(output(host.run(*visible, *command(cuda_devices))))
+    assert found["uuid"][4:] == second[4:]

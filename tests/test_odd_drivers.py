@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import APPS, CONFORMANCE, Daemon, output
+from harness import APPS, CONFORMANCE, OLDER_DRIVER, OLDER_SETTINGS, Daemon, output
 
 # Below every slice, so free in a worker.
 STRAY = 0x2_0000_0000
@@ -51,7 +51,7 @@ def drive(daemon, script, **options):
 
 @pytest.fixture(scope="module")
 def older(key):
-    with Daemon(key, str(APPS / "shims/cuda-12.4.so")) as daemon:
+    with Daemon(key, OLDER_DRIVER, OLDER_SETTINGS) as daemon:
         yield daemon
 
 
@@ -70,25 +70,6 @@ print(cuda.cuMemAlloc_v2(byref(c_uint64()), c_size_t(8)), cuda.cuCtxSynchronize(
     said, log = drive(older, script * 2)
     assert said == [str(NOT_SUPPORTED), str(NOT_SUPPORTED), "0", "0"] * 2
     assert re.findall(r"too old for (\w+)", log) == ["cuLogsCurrent", "cuMemGetMemPool"]
-
-
-@pytest.mark.parametrize(
-    "cases",
-    [
-        "older.contexts_*",
-        "older.events_*",
-        "context.another_one_*",
-        "batch.*",
-        "launch.*",
-        "graph.*",
-        "runtime.*",
-        "shared.large_pinned_memory_takes_a_streams_flag",
-    ],
-)
-def test_an_older_driver_serves_newer_forms_of_what_it_has(older, cases):
-    result = older.run(CONFORMANCE, cases)
-    assert "0 failed" in output(result)
-    assert "too old" not in result.stderr
 
 
 @pytest.fixture

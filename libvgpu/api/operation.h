@@ -46,6 +46,11 @@ enum operation {
 /* cuGetProcAddress finds this only in vgpu's libcuda.so.1, which a worker must never load. */
 #define CLIENT_LIBRARY_MARK "vgpuClientLibrary"
 
+/* The first driver that lists kernels and tells their parameters. vgpud serves no older one. */
+#define OLDEST_CUDA_VERSION 12040
+#define CUDA_MAJOR(version) ((version) / 1000)
+#define CUDA_MINOR(version) ((version) % 1000 / 10)
+
 struct slice {
 	uint64_t start;
 	uint64_t size;
@@ -77,8 +82,8 @@ struct hello_request {
 /* Followed by a struct device_facts for each GPU. */
 struct hello_reply {
 	uint64_t features; /* those of the request that the worker has too */
-	int32_t driver_version;
 	uint32_t device_count;
+	uint32_t reserved;
 };
 
 #define ATTRIBUTE_SLOTS 256

@@ -184,7 +184,8 @@ CALL(cuDeviceGetName, NEEDS_INIT, char *name, int size, CUdevice ordinal)
 	TRY(cpu_device_get(&device, ordinal));
 	if (!name || size <= 0)
 		return CUDA_ERROR_INVALID_VALUE;
-	snprintf(name, size, "vgpu CPU device%s", cpu_settings.dry_run ? " (dry run)" : "");
+	snprintf(name, size, "vgpu CPU device%s%s", cpu_settings.mig ? " MIG 1g" : "",
+		 cpu_settings.dry_run ? " (dry run)" : "");
 	return CUDA_SUCCESS;
 }
 
@@ -204,12 +205,19 @@ CALL(cuDeviceTotalMem_v2, NEEDS_INIT, size_t *bytes, CUdevice ordinal)
 	return ANSWER(bytes, cpu_settings.memory);
 }
 
+/* As any driver of CUDA 12, it knows only those of 12.4. */
+static CUdevice_attribute last_attribute(void)
+{
+	return cpu_cuda_version() < 13000 ? CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID
+					  : CU_DEVICE_ATTRIBUTE_MAX - 1;
+}
+
 CALL(cuDeviceGetAttribute, NEEDS_INIT, int *value, CUdevice_attribute attribute, CUdevice ordinal)
 {
 	struct cpu_device *device;
 
 	TRY(cpu_device_get(&device, ordinal));
-	if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX)
+	if (attribute < 1 || attribute > last_attribute())
 		return CUDA_ERROR_INVALID_VALUE;
 	return ANSWER(value, cpu_device_attribute(device, attribute));
 }

@@ -32,6 +32,7 @@ struct cpu_settings {
 	bool pace_remote;
 	CUuuid host_uuid; /* what its devices have in common */
 	bool dry_run;
+	unsigned int mig; /* 1 if the devices pose as MIG ones */
 	bool stress;
 	unsigned int stress_seed;
 	bool launch_blocking;
@@ -98,6 +99,9 @@ extern int cpu_device_count;
 
 /* Reads the environment into the three above. */
 CUresult cpu_settings_read(void);
+
+/* What it poses as: 13000 for CUDA 13.0. This works before cuInit, which refuses a bad setting. */
+int cpu_cuda_version(void);
 
 /* True only in a dry run. */
 static inline bool cpu_has_clusters(void)

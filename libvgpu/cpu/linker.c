@@ -10,8 +10,8 @@
 #define SHT_LINKED_PTX (SHT_LOUSER + 0x767075)
 
 /* The newest PTX that a driver of our version compiles: 9.0 for CUDA 13.0. */
-#define PTX_MAJOR (CUDA_VERSION / 1000 - 4)
-#define PTX_MINOR (CUDA_VERSION % 1000 / 10)
+#define PTX_MAJOR (cpu_cuda_version() / 1000 - 4U)
+#define PTX_MINOR (cpu_cuda_version() % 1000 / 10U)
 
 struct linked {
 	Elf64_Ehdr header;
@@ -86,7 +86,7 @@ static CUresult check_version(const char *text, struct vgpu_error *error)
 		return CUDA_SUCCESS;
 	vgpu_fail(
 		error,
-		"PTX %lu.%lu is newer than the CPU device's %d.%d; build it with -arch=sm_%u, or with an older toolkit",
+		"PTX %lu.%lu is newer than the CPU device's %u.%u; build it with -arch=sm_%u, or with an older toolkit",
 		major, minor, PTX_MAJOR, PTX_MINOR, cpu_settings.sm);
 	return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
 }

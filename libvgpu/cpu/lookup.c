@@ -2,11 +2,12 @@
 /* The calls that work before cuInit. */
 #include "cpu/lookup.h"
 #include "api/description.h"
+#include "cpu/device.h"
 #include "private/private.h"
 
 CALL(cuDriverGetVersion, NEEDS_NOTHING, int *version)
 {
-	return ANSWER(version, CUDA_VERSION);
+	return ANSWER(version, cpu_cuda_version());
 }
 
 CALL(cuGetExportTable, NEEDS_NOTHING, const void **table, const CUuuid *id)
@@ -47,7 +48,11 @@ CALL(cuGetProcAddress_v2, NEEDS_NOTHING, const char *name, void **function, int 
 
 	if (!name || !function || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
 		return CUDA_ERROR_INVALID_VALUE;
-	found = find_entry_point(function, name, version,
+	*function = NULL;
+	/* Drivers for CUDA 12 take any version, and give what they have. */
+	if (version > cpu_cuda_version() && cpu_cuda_version() >= 13000)
+		return CUDA_ERROR_INVALID_VALUE;
+	found = find_entry_point(function, name, MIN(version, cpu_cuda_version()),
 				 flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
 	SET_IF_WANTED(status, found);
 	return CUDA_SUCCESS;

@@ -85,6 +85,37 @@ static CUresult read_dry_run(void)
 	return CUDA_SUCCESS;
 }
 
+/* Takes 12.4. Returns 0 for anything else. */
+static int read_cuda_version(void)
+{
+	char buffer[64];
+	char *minor_text = read_text(buffer, "VGPU_CPU_CUDA_VERSION");
+	const char *major_text = strsep(&minor_text, ".");
+	unsigned int major, minor;
+
+	if (!*major_text && !minor_text)
+		return CUDA_VERSION;
+	if (!minor_text || !parse_number(major_text, 12, CUDA_VERSION / 1000, &major) ||
+	    !parse_number(minor_text, 0, 99, &minor))
+		return 0;
+	return (int)(1000 * major + 10 * minor);
+}
+
+int cpu_cuda_version(void)
+{
+	return read_cuda_version() ?: CUDA_VERSION;
+}
+
+static CUresult check_cuda_version(void)
+{
+	if (read_cuda_version())
+		return CUDA_SUCCESS;
+	vgpu_log(
+		"VGPU_CPU_CUDA_VERSION is \"%s\": set it to a version of CUDA 12 or 13, such as 12.4",
+		getenv("VGPU_CPU_CUDA_VERSION"));
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
 /* 128-bit FNV-1a, with the terminator, so that neighbouring fields cannot run together. */
 static unsigned __int128 hash_text(unsigned __int128 hash, const char *text)
 {
@@ -111,7 +142,7 @@ static CUuuid make_uuid(int slot)
 
 static bool uuid_starts_with(int slot, const char *prefix)
 {
-	char text[UUID_TEXT_SIZE] = "GPU", *end = text + strlen(text);
+	char text[UUID_TEXT_SIZE], *end = stpcpy(text, cpu_settings.mig ? "MIG" : "GPU");
 	CUuuid uuid = make_uuid(slot);
 
 	for (size_t i = 0; i < sizeof(uuid.bytes); i++)
@@ -219,6 +250,8 @@ CUresult cpu_settings_read(void)
 	settings->queue_count = MIN(settings->queue_count, CPU_MAX_QUEUES);
 	settings->stress = *read_text(buffer, "VGPU_CPU_STRESS");
 	TRY(read_number("VGPU_CPU_STRESS", 0, UINT_MAX, &settings->stress_seed));
+	TRY(read_number("VGPU_CPU_MIG", 0, 1, &settings->mig));
+	TRY(check_cuda_version());
 	TRY(read_dry_run());
 	TRY(read_memory());
 	TRY(read_pace());

@@ -5,6 +5,7 @@
 
 #include "api/operation.h"
 #include "connection.h"
+#include "link/pool.h"
 #include "memo.h"
 #include "shared/shared.h"
 
@@ -58,5 +59,7 @@ void device_adapt_facts(struct device *device);
 
 /* Applies CUDA_VISIBLE_DEVICES, in which a number chooses by .ordinal. Returns the new count. */
 unsigned int devices_filter(struct device *devices, unsigned int count, const char *list);
+/* A bit for each host of @gpus that keeps a GPU under CUDA_VISIBLE_DEVICES. */
+uint64_t devices_visible_hosts(const struct vgpu_pool *gpus);
 
 #endif

@@ -9,7 +9,7 @@
 #include "context.h"
 #include "direct.h"
 #include "link/durable.h"
-#include "link/pool.h"
+#include "host_links.h"
 #include "names.h"
 #include "this_thread.h"
 
@@ -22,7 +22,6 @@
 
 struct machine machine;
 
-static struct vgpu_pool pool;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static CUresult outcome;
 static _Atomic bool ready;
@@ -41,16 +40,10 @@ CUresult library_ready(void)
 	return unlikely(this_thread.in_callback) ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
 }
 
-/* The connections are the parent's, and a child must not keep them open. */
-static void abandon_in_child(void)
+static void stop_in_child(void)
 {
-	if (forked)
-		return;
 	forked = true;
 	ready = false;
-	for (unsigned int i = 0; i < machine.host_count; i++)
-		if (pool.hosts[i].link)
-			pool.hosts[i].link->ops->abandon(pool.hosts[i].link);
 }
 
 static void *run_farewell(void *unused)
@@ -254,12 +247,12 @@ static CUresult number_devices(void)
 
 static CUresult start(void)
 {
-	if (!direct_read_settings() || vgpu_pool_connect(&pool))
+	if (!direct_read_settings() || !host_links_connect())
 		return CUDA_ERROR_NO_DEVICE;
 
 	machine.hosts = calloc(pool.host_count, sizeof(*machine.hosts));
 	machine.devices = calloc(pool.gpu_count, sizeof(*machine.devices));
-	if (!machine.hosts || !machine.devices || pthread_atfork(NULL, NULL, abandon_in_child))
+	if (!machine.hosts || !machine.devices || pthread_atfork(NULL, NULL, stop_in_child))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	machine.host_count = pool.host_count;
 	machine.timeout_ns = pool.timeout_ns;
@@ -287,13 +280,4 @@ CUresult cuInit(unsigned int flags)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	pthread_once(&once, start_once);
 	return outcome;
-}
-
-/* The version of the interface. A host with an older driver refuses the calls that it lacks. */
-CUresult cuDriverGetVersion(int *version)
-{
-	if (!version)
-		return CUDA_ERROR_INVALID_VALUE;
-	*version = CUDA_VERSION;
-	return CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include "api/description.h"
 #include "api/operation.h"
 #include "base/log.h"
+#include "host_links.h"
 #include "names.h"
 #include "private/private.h"
 
@@ -73,8 +74,8 @@ static int compare_name(const void *name, const void *entry)
 	return strcmp(name, ((const struct entry_point *)entry)->name);
 }
 
-static CUdriverProcAddressQueryResult look_up(const char *name, int version, bool per_thread,
-					      void **function)
+static CUdriverProcAddressQueryResult look_up(const char *name, int version, int served,
+					      bool per_thread, void **function)
 {
 	const struct entry_point *end = entry_points + entry_point_count;
 	const struct entry_point *entry =
@@ -86,6 +87,8 @@ static CUdriverProcAddressQueryResult look_up(const char *name, int version, boo
 
 	while (entry > entry_points && !compare_name(name, entry - 1))
 		entry--;
+	if (served < version && served < entry->version)
+		return CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 	for (; entry < end && !compare_name(name, entry) && entry->version <= version; entry++)
 		*function = per_thread ? entry->per_thread_function : entry->function;
 	return *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
@@ -94,15 +97,20 @@ static CUdriverProcAddressQueryResult look_up(const char *name, int version, boo
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
 			     CUdriverProcAddressQueryResult *status)
 {
-	CUdriverProcAddressQueryResult found;
+	CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+	CUresult result;
+	int served;
 
 	if (!name || !function || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
 		return CUDA_ERROR_INVALID_VALUE;
-	found = look_up(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
-			function);
+	*function = NULL;
+	result = host_links_serve_version(version, &served);
+	if (!result)
+		found = look_up(name, version, served,
+				flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, function);
 	if (status)
 		*status = found;
-	return CUDA_SUCCESS;
+	return result;
 }
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)

@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: MIT
 /* Which GPUs the program sees, and in what order. */
-#include <stdio.h>
 #include <string.h>
 
 #include "host.h"
+#include "link/text.h"
 
 #define BLANKS " \t\r\n"
-#define UUID_TEXT_SIZE sizeof("GPU-01234567-0123-0123-0123-0123456789ab")
+#define PREFIX_LENGTH strlen("GPU-")
 
-static void format_uuid(char *text, const CUuuid *uuid)
+/* Either prefix will do: whether a device is a MIG one is known only once its host has started. */
+static bool starts_uuid(const char *word, size_t length, const CUuuid *uuid)
 {
-	text = stpcpy(text, "GPU");
-	for (int i = 0; i < 16; i++) {
-		bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+	char text[VGPU_UUID_TEXT_SIZE];
 
-		text += sprintf(text, dash ? "-%02x" : "%02x", (uint8_t)uuid->bytes[i]);
-	}
+	vgpu_uuid_format((const uint8_t *)uuid->bytes, text);
+	return length > PREFIX_LENGTH &&
+	       (vgpu_has_prefix(word, "GPU-") || vgpu_has_prefix(word, "MIG-")) &&
+	       !strncasecmp(word + PREFIX_LENGTH, text + PREFIX_LENGTH, length - PREFIX_LENGTH);
 }
 
 /* The device that @word names, by the ordinal that it had before the filter, or NULL. */
@@ -24,12 +25,10 @@ static struct device *match(struct device *devices, unsigned int count, const ch
 {
 	bool is_ordinal = length && strspn(word, "0123456789") == length;
 	struct device *found = NULL;
-	char uuid[UUID_TEXT_SIZE];
 
 	for (struct device *device = devices; device < devices + count; device++) {
-		format_uuid(uuid, &device->facts.uuid);
 		if (is_ordinal ? strtol(word, NULL, 10) != device->ordinal
-			       : length <= strlen("GPU-") || strncasecmp(word, uuid, length) != 0)
+			       : !starts_uuid(word, length, &device->facts.uuid))
 			continue;
 		if (found)
 			return NULL;
@@ -56,4 +55,25 @@ unsigned int devices_filter(struct device *devices, unsigned int count, const ch
 		list = word + length + strspn(word + length, BLANKS);
 	} while (*list++ == ',');
 	return chosen;
+}
+
+uint64_t devices_visible_hosts(const struct vgpu_pool *gpus)
+{
+	const char *list = getenv("CUDA_VISIBLE_DEVICES");
+	struct device *devices = list ? calloc(gpus->gpu_count, sizeof(*devices)) : NULL;
+	uint64_t hosts = 0;
+
+	if (!devices)
+		return UINT64_MAX;
+	for (unsigned int i = 0; i < gpus->gpu_count; i++) {
+		bool numbered = i < gpus->gpu_count - gpus->unnumbered;
+
+		devices[i].ordinal = numbered ? (CUdevice)i : CU_DEVICE_INVALID;
+		devices[i].remote = (CUdevice)i; /* to know it again */
+		memcpy(&devices[i].facts.uuid, gpus->gpus[i].uuid, sizeof(CUuuid));
+	}
+	for (unsigned int i = devices_filter(devices, gpus->gpu_count, list); i--;)
+		hosts |= 1ULL << gpus->gpus[devices[i].remote].host;
+	free(devices);
+	return hosts;
 }

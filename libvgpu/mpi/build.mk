@@ -24,7 +24,9 @@ $(B)/obj/libvgpu/mpi/reduce.o: $(MPI_KERNELS)
 # Only PTX, which every GPU since Turing and the CPU device can run.
 $(MPI_KERNELS): libvgpu/mpi/kernels.cu
 	@mkdir -p $(@D)
-	$(NVCC) --fatbin -gencode arch=compute_75,code=compute_75 -o $@ $<
+	$(NVCC) --ptx -arch=compute_75 -o $@.ptx $<
+	$(call mark_as_oldest_ptx,$@.ptx)
+	$(NVCC) --fatbin -gencode arch=compute_75,code=compute_75 -o $@ $@.ptx
 
 $(B)/gen/mpi/guards.c: libvgpu/mpi/write_guards.py libvgpu/mpi/refuse.h
 	@mkdir -p $(@D)

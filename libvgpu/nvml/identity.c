@@ -19,7 +19,7 @@ nvmlReturn_t give_text(char *buffer, unsigned int size, const char *text)
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version)
 {
-	return give(version, CUDA_VERSION);
+	return require(version) ?: session_cuda_version(version);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version)
@@ -154,7 +154,9 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int len
 
 	return session_check_device(device)
 		       ?: give_text(uuid, length,
-				    vgpu_uuid_format((uint8_t *)device->facts.uuid.bytes, text));
+				    vgpu_uuid_format_for(device->facts.name,
+							 (uint8_t *)device->facts.uuid.bytes,
+							 text));
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)

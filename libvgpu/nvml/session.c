@@ -198,6 +198,21 @@ nvmlReturn_t session_check_device(nvmlDevice_t device)
 	return session_check() ?: require(index < device_count && device == &devices[index]);
 }
 
+nvmlReturn_t session_cuda_version(int *version)
+{
+	int state = enter();
+
+	if (!dialled)
+		dial();
+	*version = CUDA_VERSION;
+	for (unsigned int i = 0; i < pool.host_count; i++)
+		*version = MIN(*version, pool.hosts[i].cuda_version ?: CUDA_VERSION);
+	if (!users)
+		hang_up();
+	leave(state);
+	return NVML_SUCCESS;
+}
+
 nvmlDevice_t session_device(unsigned int index)
 {
 	return index < device_count ? &devices[index] : NULL;

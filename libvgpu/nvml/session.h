@@ -17,6 +17,9 @@ struct nvmlDevice_st {
 nvmlReturn_t session_check(void);
 nvmlReturn_t session_check_device(nvmlDevice_t device);
 
+/* That of the oldest host. As with NVIDIA's library, it needs no session. */
+nvmlReturn_t session_cuda_version(int *version);
+
 /* NULL past the last one. */
 nvmlDevice_t session_device(unsigned int index);
 unsigned int session_device_count(void);

@@ -8,7 +8,7 @@
  * other open-source drivers.
  *
  * This code reaches the driver that it is linked into (with -Bsymbolic) through one hook,
- * vgpu_driver_primary_context(), and these public calls: cuDriverGetVersion,
+ * vgpu_driver_primary_context(), and these public calls: cuDriverGetVersion, cuGetProcAddress_v2,
  * cuDeviceGetCount, cuDeviceGet, cuDeviceGetUuid_v2, cuDeviceGetAttribute, cuCtxGetCurrent,
  * cuCtxGetId, cuStreamGetId, cuModuleLoadData, cuModuleGetFunctionCount and
  * cuModuleEnumerateFunctions.

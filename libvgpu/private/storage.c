@@ -27,9 +27,11 @@ static __thread struct {
 	void *value;
 } last;
 
+/* Libraries name the current context by -1 as well as by NULL. */
 static CUresult default_to_current(CUcontext *context)
 {
-	CUresult result = *context ? CUDA_SUCCESS : cuCtxGetCurrent(context);
+	bool named = *context && (intptr_t)*context != -1;
+	CUresult result = named ? CUDA_SUCCESS : cuCtxGetCurrent(context);
 
 	if (result)
 		return result;

@@ -5,6 +5,7 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static const void *proof_table[3];
 static const void *identity_table[100];
 static const void *module_table[8];
 static const void *gemm_table[17];
-static const void *early_table[3];
+static const void *log_table[3];
 static const void *profiler_table[256];
 /* The only one with no size. */
 static const void *const storage_table[] = { vgpu_storage_put, vgpu_storage_remove,
@@ -200,6 +201,22 @@ static unsigned int visit_kernels(CUcontext context, CUmodule module,
 	return count;
 }
 
+/*
+ * A runtime explains here each error that it finds by itself. One that finds the driver too old may
+ * have looked nothing up, so this does it for it: a refused lookup names the host.
+ */
+static CUresult log_error(const char *origin, int level, const char *format, va_list values)
+{
+	void *function;
+
+	if (!strcmp(format, "Insufficient driver: %d < %d")) {
+		int first = va_arg(values, int), second = va_arg(values, int);
+
+		cuGetProcAddress("cuInit", &function, MAX(first, second), 0, NULL);
+	}
+	return CUDA_SUCCESS;
+}
+
 #define PROFILER_ID "\x7c\xb6\x3f\x9b\x9c\xa4\x8e\x42\xa4\x84\xbe\xb6\x6e\x6a\xed\x7f"
 #define NEWER_PROFILER_ID "\x2c\x8e\x0a\xd8\x07\x10\xab\x4e\x90\xdd\x54\x71\x9f\xe5\xf7\x4b"
 
@@ -226,8 +243,8 @@ static const struct table {
 	TABLE("\x6e\x16\x3f\xbe\xb9\x58\x44\x4d\x83\x5c\xe1\x82\xaf\xf1\x99\x1e", module_table),
 	/* cuBLASLt on sm_90 crashes without the table, but accepts an error from its slots. */
 	TABLE("\x17\x34\xdc\x26\x80\x0d\x47\x45\x87\x26\xc0\xf1\xe7\xdd\x8b\xca", gemm_table),
-	/* Runtimes from 12.9 on ask for it before cuInit, and call nothing in it. */
-	TABLE("\xf8\xcf\xf9\x51\x21\x46\x8b\x4e\xb9\xe2\xfb\x46\x9e\x7c\x0d\xd9", early_table),
+	/* Runtimes from 12.9 on ask for it before cuInit. */
+	TABLE("\xf8\xcf\xf9\x51\x21\x46\x8b\x4e\xb9\xe2\xfb\x46\x9e\x7c\x0d\xd9", log_table),
 	/* CUPTI 13.2 recurses without end if refused it. Given it empty, each gives up cleanly. */
 	{ PROFILER_ID, profiler_table, 0 },
 	/* Refused, and known to do no harm: two of CUPTI's, and NVRTC's. */
@@ -264,6 +281,7 @@ static void fill_tables(void)
 	identity_table[51] = get_stream_token;
 	module_table[7] = visit_kernels;
 	gemm_table[4] = decline;
+	log_table[1] = log_error;
 }
 
 CUresult vgpu_private_get_table(const void **table, const CUuuid *id)

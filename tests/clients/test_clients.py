@@ -14,12 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, VGPUCTL, output
+from harness import OLDER_DRIVER, OLDER_SETTINGS, ROOT, VGPUCTL, output
 
 DEPS = ROOT / os.environ.get("DEPS", ".deps")
 PROGRAMS = Path(__file__).parent / "programs"
 TIMEOUT = 600
-COMPLAINT = re.compile(r"vgpu: .* is not supported.*|.* failed after it had returned.*")
+COMPLAINT = re.compile(
+    r"vgpu: .* (?:is not supported|wants a private|too old for).*|.* failed after it had returned.*"
+)
 ALLOCATORS = ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync")
 # A step reads its loss or token. With a loader and a loss scaler, it also reads a flag and queries
 # two events. One of more calls than a stream may be ahead can wait once more, for the GPU.
@@ -104,6 +106,15 @@ def test_pytorch_call_sequence(start, dry_run, runtime, allocator):
         assert 1 <= step["round_trips"] < step["calls"] / 2
     else:
         assert step["round_trips"] == 1
+
+
+def test_pytorch_on_an_older_driver(start, start_daemon):
+    older = start_daemon(OLDER_DRIVER, env={**OLDER_SETTINGS, "VGPU_CPU_DRY_RUN": "sm_90"})
+    cases = ["warm_steps", "graph_capture"]
+    assert_passed(start(older, "cuda12", "torch", *cases), cases)
+    refused = start(older, "cuda13", "torch", *cases)
+    assert refused.returncode
+    assert f"the driver of {older.address} has only 12.4" in refused.stderr
 
 
 def test_gpu_kit_workloads_call_sequence(start, dry_run, tmp_path):

@@ -211,7 +211,7 @@ CASE(across, queued_stream_wait_blocks_no_caller, TWO_DEVICES)
 	check_wait(false);
 }
 
-CASE(across, queued_context_wait_blocks_no_caller, TWO_DEVICES)
+CASE(across, queued_context_wait_blocks_no_caller, TWO_DEVICES | CUDA_13)
 {
 	check_wait(true);
 }

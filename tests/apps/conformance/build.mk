@@ -8,6 +8,7 @@ CUBINS := $(patsubst %,$(CONFORMANCE_FILES)/sm_%.cubin,75 80 90 100 110 120)
 $(CONFORMANCE_OBJ)/kernels.ptx: $(addprefix tests/apps/conformance/,kernels.cu kernels.h)
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_WARNINGS) -ptx -o $@ $<
+	$(call mark_as_oldest_ptx,$@)
 
 $(CONFORMANCE_OBJ)/kernels-%.fatbin: $(CONFORMANCE_OBJ)/kernels.ptx
 	$(NVCC) -fatbin --compress-mode=$* -o $@ $<
@@ -23,7 +24,9 @@ $(CONFORMANCE_FILES)/plugin.so: tests/apps/conformance/plugin.cu
 $(CONFORMANCE_OBJ)/graph_kernels.fatbin: \
 		$(addprefix tests/apps/conformance/,graph_kernels.cu graph_kernels.h)
 	@mkdir -p $(@D)
-	$(NVCC) $(NVCC_WARNINGS) -fatbin -arch=compute_75 -o $@ $<
+	$(NVCC) $(NVCC_WARNINGS) -ptx -arch=compute_75 -o $@.ptx $<
+	$(call mark_as_oldest_ptx,$@.ptx)
+	$(NVCC) -fatbin -arch=compute_75 -o $@ $@.ptx
 
 $(CONFORMANCE_OBJ)/images.o: $(CONFORMANCE_OBJ)/graph_kernels.fatbin
 $(CONFORMANCE_OBJ)/images.o: $(patsubst %,$(CONFORMANCE_OBJ)/kernels-%.fatbin,none size speed)

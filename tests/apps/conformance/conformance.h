@@ -23,8 +23,9 @@ extern "C" {
 enum case_flags {
 	VGPU_ONLY = 1 << 0, /* vgpu promises it, but a driver need not */
 	TWO_DEVICES = 1 << 1,
-	LARGE = 1 << 2, /* moves hundreds of MiB */
-	SM_90 = 1 << 3, /* needs that capability, and runs no kernel: a dry run can stand in */
+	LARGE = 1 << 2,	  /* moves hundreds of MiB */
+	SM_90 = 1 << 3,	  /* needs that capability, and runs no kernel: a dry run can stand in */
+	CUDA_13 = 1 << 4, /* uses its runtime, or a call that a driver for CUDA 12.4 lacks */
 };
 
 struct test_case {

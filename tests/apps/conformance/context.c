@@ -53,7 +53,7 @@ CASE(context, the_old_profiler_call_is_there_to_decline, 0)
 	CUresult (*initialize)(const char *settings, const char *output, int mode);
 
 	open_device(0);
-	OK(cuGetProcAddress("cuProfilerInitialize", (void **)&initialize, CUDA_VERSION, 0, NULL));
+	OK(cuGetProcAddress("cuProfilerInitialize", (void **)&initialize, 12000, 0, NULL));
 	EXPECT(initialize);
 	EXPECT_RESULT(initialize("", "", 0), CUDA_ERROR_NOT_SUPPORTED);
 }
@@ -121,7 +121,7 @@ CASE(context, lasts_until_its_last_detach, VGPU_ONLY)
 	EXPECT_EQ(attached, gpu.context);
 }
 
-CASE(context, an_event_orders_all_its_streams, 0)
+CASE(context, an_event_orders_all_its_streams, CUDA_13)
 {
 	CUdeviceptr word;
 	CUstream late;

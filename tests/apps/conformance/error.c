@@ -27,7 +27,7 @@ CASE(error, before_init, 0)
 	EXPECT_RESULT(cuCtxGetCurrent(&context), expected);
 	EXPECT_RESULT(cuMemAlloc(&address, 1), expected);
 	OK(cuDriverGetVersion(&value));
-	EXPECT(value >= 13000);
+	EXPECT(value >= 12040);
 	open_device(0);
 	expect_usable();
 }

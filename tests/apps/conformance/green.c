@@ -30,7 +30,7 @@ static CUstream stream_in(CUgreenCtx green)
 	return stream;
 }
 
-CASE(green, has_its_part_and_its_streams, 0)
+CASE(green, has_its_part_and_its_streams, CUDA_13)
 {
 	unsigned long long id, current_id, other_id;
 	CUgreenCtx green, other, found;
@@ -60,7 +60,7 @@ CASE(green, has_its_part_and_its_streams, 0)
 	EXPECT(id == current_id && id != other_id);
 }
 
-CASE(green, shares_memory_and_modules_with_the_primary, 0)
+CASE(green, shares_memory_and_modules_with_the_primary, CUDA_13)
 {
 	CUcontext context;
 	CUgreenCtx green;
@@ -83,7 +83,7 @@ CASE(green, shares_memory_and_modules_with_the_primary, 0)
 	EXPECT_EQ(read_word(word, NULL), mixed(mixed(1, 2), 3));
 }
 
-CASE(green, events_order_all_its_streams, 0)
+CASE(green, events_order_all_its_streams, CUDA_13)
 {
 	CUgreenCtx first, second;
 	CUstream early, late;
@@ -105,7 +105,7 @@ CASE(green, events_order_all_its_streams, 0)
 	EXPECT_EQ(read_word(word, late), mixed(mixed(1, 2), 3));
 }
 
-CASE(green, waiting_for_the_primary_waits_for_it_too, 0)
+CASE(green, waiting_for_the_primary_waits_for_it_too, CUDA_13)
 {
 	CUgreenCtx green;
 	CUdeviceptr word;

@@ -32,7 +32,7 @@ CASE(loading, unknown_export_table_is_an_error, 0)
 	expect_usable();
 }
 
-CASE(loading, version_13000_takes_a_context, 0)
+CASE(loading, version_13000_takes_a_context, CUDA_13)
 {
 	CUdevice device = -1;
 
@@ -50,7 +50,7 @@ CASE(loading, version_13000_takes_a_context, 0)
 	OK(LOOK_UP(cuCtxSynchronize, 13000)(gpu.context));
 }
 
-CASE(loading, newest_variant_not_above_the_version, 0)
+CASE(loading, newest_variant_not_above_the_version, CUDA_13)
 {
 	EXPECT(look_up("cuCtxGetDevice", 12090, 0) == look_up("cuCtxGetDevice", 2000, 0));
 	EXPECT(look_up("cuCtxGetDevice", 12090, 0) != look_up("cuCtxGetDevice", 13000, 0));
@@ -69,7 +69,7 @@ static void expect_new_context(CUcontext context)
 	OK(cuCtxDestroy(context));
 }
 
-CASE(loading, each_variant_has_its_own_signature, 0)
+CASE(loading, each_variant_has_its_own_signature, CUDA_13)
 {
 	CUcontext context;
 
@@ -87,10 +87,10 @@ CASE(loading, flags_choose_the_default_stream, 0)
 	const cuuint64_t per_thread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 	const cuuint64_t legacy = CU_GET_PROC_ADDRESS_LEGACY_STREAM;
 
-	EXPECT(look_up("cuStreamQuery", 13000, per_thread) !=
-	       look_up("cuStreamQuery", 13000, legacy));
-	EXPECT(look_up("cuStreamQuery", 13000, 0) == look_up("cuStreamQuery", 13000, legacy));
-	EXPECT(look_up("cuMemAlloc", 13000, per_thread) == look_up("cuMemAlloc", 13000, legacy));
+	EXPECT(look_up("cuStreamQuery", 12000, per_thread) !=
+	       look_up("cuStreamQuery", 12000, legacy));
+	EXPECT(look_up("cuStreamQuery", 12000, 0) == look_up("cuStreamQuery", 12000, legacy));
+	EXPECT(look_up("cuMemAlloc", 12000, per_thread) == look_up("cuMemAlloc", 12000, legacy));
 }
 
 static void expect_absent(const char *name, int version, CUdriverProcAddressQueryResult reason)
@@ -106,8 +106,19 @@ static void expect_absent(const char *name, int version, CUdriverProcAddressQuer
 
 CASE(loading, unknown_name_yields_null, 0)
 {
-	expect_absent("cuNoSuchFunction", 13000, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+	expect_absent("cuNoSuchFunction", 12000, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 	expect_absent("cuMemAllocAsync", 11000, CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
+}
+
+CASE(loading, a_major_version_beyond_the_drivers_is_refused, 0)
+{
+	void *function;
+	int version;
+
+	OK(cuDriverGetVersion(&version));
+	look_up("cuInit", version, 0);
+	EXPECT_RESULT(cuGetProcAddress("cuInit", &function, 99000, 0, NULL),
+		      CUDA_ERROR_INVALID_VALUE);
 }
 
 CASE(loading, unimplemented_call_is_refused_and_logged_once, VGPU_ONLY)
@@ -137,10 +148,9 @@ CASE(loading, no_connection_before_init, VGPU_ONLY)
 {
 	int descriptors = count_descriptors(any);
 	struct usage usage;
-	int version, count;
+	int count;
 
-	OK(cuDriverGetVersion(&version));
-	look_up("cuInit", version, 0);
+	look_up("cuInit", 12040, 0);
 	EXPECT_ERROR(cuDeviceGetCount(&count));
 	EXPECT_EQ(count_descriptors(any), descriptors);
 	EXPECT(!client_usage(getpid(), &usage));
@@ -148,6 +158,22 @@ CASE(loading, no_connection_before_init, VGPU_ONLY)
 	OK(cuInit(0));
 	EXPECT(count_descriptors(any) > descriptors);
 	EVENTUALLY(client_usage(getpid(), &usage));
+}
+
+/* Only the hosts know the version. */
+CASE(loading, init_keeps_the_links_that_the_version_took, VGPU_ONLY)
+{
+	int version, count;
+	struct usage usage;
+
+	OK(cuDriverGetVersion(&version));
+	EXPECT_RESULT(cuDeviceGetCount(&count), CUDA_ERROR_NOT_INITIALIZED);
+	EVENTUALLY(client_usage(getpid(), &usage));
+	EXPECT_EQ(usage.round_trips, 0);
+
+	setenv("VGPU_DEVICES", "not a list of GPUs", true);
+	open_device(0);
+	expect_usable();
 }
 
 CASE(loading, no_local_driver_is_opened, VGPU_ONLY)

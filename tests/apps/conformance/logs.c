@@ -12,7 +12,7 @@ static void make_the_driver_complain(void)
 	EXPECT_RESULT(cuMemAlloc(&address, 1ULL << 50), CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-CASE(logs, hold_what_failed_since_an_iterator, 0)
+CASE(logs, hold_what_failed_since_an_iterator, CUDA_13)
 {
 	char text[LOG_SIZE], saved[LOG_SIZE] = "", *path = file_with("");
 	CUlogIterator for_memory, for_file;
@@ -39,7 +39,7 @@ CASE(logs, hold_what_failed_since_an_iterator, 0)
 	EXPECT_EQ(size, 0);
 }
 
-CASE(logs, a_buffer_too_small_for_a_line_gets_none, 0)
+CASE(logs, a_buffer_too_small_for_a_line_gets_none, CUDA_13)
 {
 	char text[2];
 	size_t size = sizeof(text);
@@ -56,7 +56,7 @@ static void count_message(void *count, CUlogLevel level, char *message, size_t l
 	++*(_Atomic int *)count;
 }
 
-CASE(logs, a_callback_hears_until_it_is_unregistered, 0)
+CASE(logs, a_callback_hears_until_it_is_unregistered, CUDA_13)
 {
 	static _Atomic int early, late;
 	CUlogsCallbackHandle handle;

@@ -56,9 +56,9 @@ static bool names_a_case(char *pattern)
 
 static void describe(const struct test_case *test)
 {
-	printf("%s%s%s%s%s\n", test->name, test->flags & VGPU_ONLY ? " vgpu-only" : "",
+	printf("%s%s%s%s%s%s\n", test->name, test->flags & VGPU_ONLY ? " vgpu-only" : "",
 	       test->flags & TWO_DEVICES ? " two-devices" : "", test->flags & LARGE ? " large" : "",
-	       test->flags & SM_90 ? " sm-90" : "");
+	       test->flags & SM_90 ? " sm-90" : "", test->flags & CUDA_13 ? " cuda-13" : "");
 }
 
 static int device_count(void)

@@ -294,7 +294,7 @@ CASE(module, an_elements_address_may_be_taken, 0)
 }
 
 /* The object has a runtime of its own, which comes and goes with it. */
-CASE(module, from_a_dlopened_object, 0)
+CASE(module, from_a_dlopened_object, CUDA_13)
 {
 	char *path = beside_program("conformance-files/plugin.so");
 

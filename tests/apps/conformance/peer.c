@@ -2,7 +2,7 @@
 /* Two devices, which may or may not reach each other's memory. */
 #include "conformance.h"
 
-CASE(peer, access_is_as_the_queries_say, TWO_DEVICES)
+CASE(peer, access_is_as_the_queries_say, TWO_DEVICES | CUDA_13)
 {
 	CUatomicOperation operation = CU_ATOMIC_OPERATION_INTEGER_ADD;
 	unsigned int capabilities = ~0U;

@@ -117,7 +117,7 @@ CASE(pool, a_narrow_attribute_fills_only_an_int, 0)
 	EXPECT_EQ(values[1], -1);
 }
 
-CASE(pool, the_current_one_is_chosen_and_falls_back, 0)
+CASE(pool, the_current_one_is_chosen_and_falls_back, CUDA_13)
 {
 	const CUmemAllocationType pinned = CU_MEM_ALLOCATION_TYPE_PINNED;
 	CUmemoryPool standard, first, second, found;

@@ -32,14 +32,14 @@ static void *use_runtime_in_thread(void *)
 	return NULL;
 }
 
-CASE(runtime, first_call_in_a_worker_thread, 0)
+CASE(runtime, first_call_in_a_worker_thread, CUDA_13)
 {
 	join_thread(start_thread(use_runtime_in_thread, NULL));
 	join_thread(start_thread(use_runtime_in_thread, NULL));
 	use_runtime();
 }
 
-CASE(runtime, first_calls_in_two_threads_at_once, 0)
+CASE(runtime, first_calls_in_two_threads_at_once, CUDA_13)
 {
 	pthread_t other = start_thread(use_runtime_in_thread, NULL);
 
@@ -47,7 +47,7 @@ CASE(runtime, first_calls_in_two_threads_at_once, 0)
 	join_thread(other);
 }
 
-CASE(runtime, shares_the_primary_context, 0)
+CASE(runtime, shares_the_primary_context, CUDA_13)
 {
 	open_device(0);
 	CUdeviceptr word = new_word(1);
@@ -57,7 +57,7 @@ CASE(runtime, shares_the_primary_context, 0)
 	EXPECT_EQ(read_word(word, NULL), 3);
 }
 
-CASE(runtime, impossible_launch_is_the_last_error, 0)
+CASE(runtime, impossible_launch_is_the_last_error, CUDA_13)
 {
 	add<<<1, 2048>>>(NULL, 0);
 	EXPECT(cudaGetLastError() != cudaSuccess);
@@ -75,7 +75,7 @@ static uint32_t bump_counter(void)
 	return value;
 }
 
-CASE(runtime, reset_starts_afresh, 0)
+CASE(runtime, reset_starts_afresh, CUDA_13)
 {
 	for (int round = 0; round < 3; round++) {
 		cudaPointerAttributes attributes;
@@ -94,7 +94,7 @@ CASE(runtime, reset_starts_afresh, 0)
 	}
 }
 
-CASE(runtime, reset_frees_the_hosts_memory, VGPU_ONLY)
+CASE(runtime, reset_frees_the_hosts_memory, VGPU_ONLY | CUDA_13)
 {
 	void *device;
 
@@ -104,13 +104,13 @@ CASE(runtime, reset_frees_the_hosts_memory, VGPU_ONLY)
 	EXPECT_EQ(usage_since(NULL).device_memory, 0);
 }
 
-CASE(runtime, exit_handlers_may_call_it, 0)
+CASE(runtime, exit_handlers_may_call_it, CUDA_13)
 {
 	use_runtime();
 	EXPECT(!atexit(use_runtime));
 }
 
-CASE(runtime, one_kernel_on_two_devices, TWO_DEVICES)
+CASE(runtime, one_kernel_on_two_devices, TWO_DEVICES | CUDA_13)
 {
 	for (int device : { 1, 0, 1 }) {
 		cudaPointerAttributes attributes;
@@ -124,13 +124,13 @@ CASE(runtime, one_kernel_on_two_devices, TWO_DEVICES)
 	}
 }
 
-CASE(runtime, the_second_device_alone, TWO_DEVICES)
+CASE(runtime, the_second_device_alone, TWO_DEVICES | CUDA_13)
 {
 	OK(cudaSetDevice(1));
 	use_runtime();
 }
 
-CASE(counters, runtime_start_up, VGPU_ONLY)
+CASE(counters, runtime_start_up, VGPU_ONLY | CUDA_13)
 {
 	cudaDeviceProp properties;
 

@@ -236,3 +236,19 @@ CASE(shared, writes_show_when_memory_is_unregistered_beside_a_capture, VGPU_ONLY
 	OK(cuMemHostUnregister(&word));
 	EXPECT_EQ(word, mixed(1, 2));
 }
+
+CASE(shared, writes_of_a_destroyed_stream_show_unasked, 0)
+{
+	_Atomic uint32_t *word;
+	CUstream stream;
+
+	open_device(0);
+	word = host_alloc(PINNED, sizeof(*word));
+	*word = 1;
+	stream = new_stream(CU_STREAM_NON_BLOCKING);
+	for (int i = 0; i < 3; i++)
+		delay(stream);
+	mix(as_address((void *)word), 2, stream);
+	OK(cuStreamDestroy(stream));
+	EVENTUALLY(*word == mixed(1, 2));
+}

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "nvml/api.h"
@@ -23,9 +24,11 @@ nvmlReturn_t nvmlInit_v2(void)
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
 {
+	const char *prefix = getenv("VGPU_CPU_MIG") ? "MIG-" : "GPU-";
+
 	if (!started)
 		return NVML_ERROR_UNINITIALIZED;
-	if (getenv("MOCK_NVML_EMPTY"))
+	if (getenv("MOCK_NVML_EMPTY") || strncmp(uuid, prefix, strlen(prefix)))
 		return NVML_ERROR_NOT_FOUND;
 	*device = (nvmlDevice_t)(strtoul(uuid + sizeof("GPU-") + 31, NULL, 16) + 1);
 	return NVML_SUCCESS;

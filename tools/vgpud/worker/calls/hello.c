@@ -30,19 +30,15 @@ static CUresult describe(int ordinal, struct device_facts *facts)
 CUresult describe_devices(struct call *call)
 {
 	struct hello_reply *reply;
-	int count, version;
+	int count;
 	CUresult result;
 
-	result = driver.cuInit(0) ?:
-		 driver.cuDriverGetVersion(&version) ?:
-		 driver.cuDeviceGetCount(&count);
+	result = driver.cuInit(0) ?: driver.cuDeviceGetCount(&count);
 	if (result)
 		return result;
 
 	reply = call_reply(call, sizeof(*reply));
-	*reply = (struct hello_reply){ .features = session.features,
-				       .driver_version = version,
-				       .device_count = count };
+	*reply = (struct hello_reply){ .features = session.features, .device_count = count };
 	for (int i = 0; i < count && !result; i++)
 		result = describe(i, call_reply(call, sizeof(struct device_facts)));
 	return result;

@@ -2,6 +2,7 @@
 /* Answers libnvidia-ml.so.1 from the host's own NVML and from the CUDA driver. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "api/monitor.h"
@@ -61,12 +62,13 @@ static void *nvml_symbol(const char *name)
 static void *nvml_device(const CUuuid *uuid)
 {
 	uint32_t (*find)(const char *, void **) = nvml_symbol("nvmlDeviceGetHandleByUUID");
-	char text[VGPU_UUID_TEXT_SIZE];
+	char text[VGPU_UUID_TEXT_SIZE], as_mig[VGPU_UUID_TEXT_SIZE];
 	void *device;
 
-	if (!find || find(vgpu_uuid_format((const uint8_t *)uuid->bytes, text), &device))
-		return NULL;
-	return device;
+	/* A MIG device is found only under its own prefix. */
+	vgpu_uuid_format((const uint8_t *)uuid->bytes, text);
+	snprintf(as_mig, sizeof(as_mig), "MIG%s", text + strlen("GPU"));
+	return !find || (find(text, &device) && find(as_mig, &device)) ? NULL : device;
 }
 
 int worker_read_nvml(const char *name, const uint8_t uuid[16], void *output)

@@ -38,7 +38,7 @@ static bool is_client_library(void)
 {
 	void *mark = NULL;
 
-	driver.cuGetProcAddress_v2(CLIENT_LIBRARY_MARK, &mark, CUDA_VERSION, 0, NULL);
+	driver.cuGetProcAddress_v2(CLIENT_LIBRARY_MARK, &mark, OLDEST_CUDA_VERSION, 0, NULL);
 	return mark;
 }
 
@@ -91,11 +91,15 @@ static CUresult describe(int ordinal, struct worker_gpu *gpu)
 
 int worker_probe(const char *path, struct worker_gpu *gpus, int capacity, struct vgpu_error *error)
 {
-	int count = 0;
+	int count = 0, version;
 	CUresult result;
 
 	if (driver_load(path, error))
 		return -1;
+	if (!driver.cuDriverGetVersion(&version) && version < OLDEST_CUDA_VERSION)
+		return vgpu_fail(error, "%s is a driver for CUDA %d.%d, and %d.%d is the least",
+				 path, CUDA_MAJOR(version), CUDA_MINOR(version),
+				 CUDA_MAJOR(OLDEST_CUDA_VERSION), CUDA_MINOR(OLDEST_CUDA_VERSION));
 
 	result = driver.cuInit(0) ?: driver.cuDeviceGetCount(&count);
 	count = MIN(count, capacity);
