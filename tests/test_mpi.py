@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import mpi_job
-from harness import BUILD, ROOT, output, run, wait_for
+from harness import BUILD, OLDER_DRIVER, OLDER_SETTINGS, ROOT, output, run, wait_for
 from mpi_job import CHECK, LIBMPI, TUNE, figures, local_gpu, write_table
 
 MIB = 1 << 20
@@ -50,6 +50,13 @@ def test_collectives_across_two_hosts(check, two_hosts):
     assert counted["sum.groups_led"] == 2
     assert counted["sample.gpu_collectives"] > 60 * len(gpus)
     assert counted["sample.exchanged_bytes"] > 0
+    assert counted["sample.shadow_bytes"] == 0
+
+
+def test_reductions_run_on_the_gpu_of_an_older_driver(check, start_daemon):
+    older = start_daemon(OLDER_DRIVER, OLDER_SETTINGS)
+    counted = check([older.wrapper()] * 2, "sample=2,20")
+    assert counted["sample.gpu_collectives"] > 0
     assert counted["sample.shadow_bytes"] == 0
 
 
