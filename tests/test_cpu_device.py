@@ -299,6 +299,36 @@ def test_a_managed_variable_cannot_start_with_a_contexts_address(tmp_path, code)
     assert "cannot start managed variable second" in result.stderr
 
 
+@pytest.mark.parametrize("flag", ["-lineinfo", "-G"])
+def test_a_cubin_with_line_information_runs_as_its_ptx(tmp_path, flag):
+    source, cubin = tmp_path / "k.cu", tmp_path / "k.cubin"
+    source.write_text(KERNEL)
+    output(run(NVCC, "--cubin", flag, "-arch=sm_80", "-o", cubin, source))
+    assert drive(LAUNCH, cubin)[0]["stored"] == 1
+
+    # A GPU would run it whichever toolkit made it.
+    newer, count = re.subn(rb"\.version \d\.\d", b".version 9.9", cubin.read_bytes())
+    cubin.write_bytes(newer)
+    assert (count, drive(LAUNCH, cubin)[0]["stored"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure"),
+    [
+        (["-arch=sm_80"], "-lineinfo"),
+        (["-arch=sm_75", "-lineinfo"], "compute_80"),
+        (["-arch=sm_86", "-lineinfo"], "compute_80"),
+    ],
+)
+def test_any_other_cubin_is_refused_with_the_cure(tmp_path, flags, cure):
+    source, cubin = tmp_path / "k.cu", tmp_path / "k.cubin"
+    source.write_text(KERNEL)
+    output(run(NVCC, "--cubin", *flags, "-o", cubin, source))
+    result, log = drive(LAUNCH, cubin)
+    assert result == NO_BINARY
+    assert cure in log
+
+
 @pytest.mark.parametrize("machine_code_for", [None, 75, 80])
 def test_the_next_ptx_runs_only_in_place_of_machine_code(tmp_path, machine_code_for):
     source, ptx, cubin, image = (tmp_path / f"k.{end}" for end in ("cu", "ptx", "cubin", "fatbin"))

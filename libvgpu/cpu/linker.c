@@ -101,7 +101,7 @@ static CUresult add_image(struct ptx_sources *sources, const void *bytes, size_t
 	TRY(ptx_sources_add(sources, bytes, size, cpu_settings.sm, error));
 	for (size_t i = before; i < sources->count && !result; i++)
 		result = check_version(sources->texts[i], error);
-	if (!result || cpu_has_machine_code(bytes, size))
+	if (!result || !strncmp(bytes, ELFMAG, SELFMAG) || cpu_has_machine_code(bytes, size))
 		return CUDA_SUCCESS;
 	while (sources->count > before)
 		free(sources->texts[--sources->count]);

@@ -5,8 +5,12 @@
 #include <string.h>
 
 #include "arena.h"
+#include "base/cubin.h"
 #include "base/fatbin.h"
 #include "base/unpack.h"
+
+/* With line information, a cubin keeps each unit's PTX in a section whose name starts so. */
+#define DEBUG_PTX ".nv_debug_ptx_txt"
 
 struct contents {
 	char *data;
@@ -93,6 +97,46 @@ static CUresult add_wrapper(struct ptx_sources *sources, const void *image, unsi
 	return sources->count > before ? CUDA_SUCCESS : no_ptx(error, sm);
 }
 
+/* Its lines end in NULs. */
+static char *read_debug_ptx(const struct cubin *cubin, const Elf64_Shdr *section)
+{
+	char *text = calloc(1, section->sh_size + 1);
+
+	for (size_t i = 0; text && i < section->sh_size; i++)
+		text[i] = cubin->bytes[section->sh_offset + i] ?: '\n';
+	return text;
+}
+
+/* Version 8 of the format moved it up by a byte. */
+static unsigned int architecture(const Elf64_Ehdr *header)
+{
+	return (u8)(header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0));
+}
+
+static CUresult add_cubin(struct ptx_sources *sources, const void *image, size_t size,
+			  unsigned int sm, struct vgpu_error *error)
+{
+	size_t before = sources->count;
+	CUresult result = CUDA_SUCCESS;
+	struct cubin cubin;
+
+	if (!cubin_open(&cubin, image, size) || architecture(&cubin.header) != sm)
+		return no_ptx(error, sm);
+	for (size_t i = 0; i < cubin.section_count && !result; i++) {
+		Elf64_Shdr section = cubin_section(&cubin, i);
+		const char *name = cubin_string(&cubin, cubin.section_names, section.sh_name);
+
+		if (!strncmp(name, DEBUG_PTX, strlen(DEBUG_PTX)))
+			result = append(sources, read_debug_ptx(&cubin, &section), error);
+	}
+	if (result || sources->count > before)
+		return result;
+	vgpu_fail(
+		error,
+		"the cubin has no PTX, which the CPU device needs; build it with line information (-lineinfo)");
+	return CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
 /* A wrapper holds pointers, so what came with a size, as from a file, is never one. */
 static u32 magic_of(const void *image, size_t size)
 {
@@ -111,7 +155,7 @@ CUresult ptx_sources_add(struct ptx_sources *sources, const void *image, size_t 
 	if (magic == FATBIN_WRAPPER_MAGIC)
 		return add_wrapper(sources, image, sm, error);
 	if (!memcmp(&magic, ELFMAG, SELFMAG))
-		return no_ptx(error, sm);
+		return add_cubin(sources, image, size, sm, error);
 	if (!magic || !memmem(image, strnlen(image, size), ".version", strlen(".version")))
 		return invalid(error, "it is neither PTX, a fatbin nor a cubin");
 	return append(sources, strndup(image, size), error);

@@ -29,9 +29,9 @@ struct ptx_sources {
 };
 
 /*
- * Appends a copy of the PTX in @image (a wrapper, a fatbin or text), choosing the newest that
- * compute capability @sm (80 for 8.0) can run. @size is SIZE_MAX where the caller was given none.
- * Fails with NO_BINARY_FOR_GPU (ELF, or no such PTX), INVALID_IMAGE or OUT_OF_MEMORY.
+ * Appends a copy of the PTX in @image (a wrapper, a fatbin, a cubin or text), choosing the newest
+ * that compute capability @sm (80 for 8.0) can run. @size is SIZE_MAX where the caller was given
+ * none. Fails with NO_BINARY_FOR_GPU (no such PTX), INVALID_IMAGE or OUT_OF_MEMORY.
  */
 CUresult ptx_sources_add(struct ptx_sources *sources, const void *image, size_t size,
 			 unsigned int sm, struct vgpu_error *error);
