@@ -8,8 +8,10 @@ from kernels import OLDEST
 import test_vm
 from test_vm import SELFTESTS, attach, node  # noqa: F401
 
-# This kernel's Soft-RoCE sends again at once when a peer is not ready, and so locks a CPU up.
-STALLS = [
+BEYOND_ITS_SOFT_ROCE = [
+    # It does not answer a write that it refuses, so the writer times out.
+    "with_a_false_inbox_is_cut_off",
+    # It sends again at once when a peer is not ready, and so locks a CPU up.
     "that_stalls_is_cut_off_at_last",
     "that_stalls_does_not_hold_up_a_detach",
     "peer_that_stalls_does_not_hold_up_a_kill",
@@ -19,6 +21,8 @@ STALLS = [
 @pytest.fixture(scope="module")
 def guest():
     with Guest(OLDEST) as oldest:
+        # Before Linux 5.16 the default is 64 KiB, at which copies go through the rings.
+        oldest.must(f"prlimit --pid 1 --memlock={8 << 20}")
         oldest.add_adapter()
         oldest.load_module()
         oldest.install_library()
@@ -28,7 +32,8 @@ def guest():
 
 @pytest.mark.parametrize("program", SELFTESTS)
 def test_selftests(guest, program):
-    test_vm.run_selftest(guest, program, arguments=" ".join(f"-T {name}" for name in STALLS))
+    left_out = " ".join(f"-T {name}" for name in BEYOND_ITS_SOFT_ROCE)
+    test_vm.run_selftest(guest, program, arguments=left_out)
     test_vm.assert_kernel_holds_nothing(guest)
 
 
