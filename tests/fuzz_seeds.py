@@ -23,7 +23,7 @@ CALLS, WINDOWS, CALL_AHEAD, DATA, REPLY = 1, 2, 8, 16, 33
 PEER_READY, PEER_DATA, PEER_END = 49, 50, 52
 CALL_HEADER_SIZE, OP_LOAD = 16, 4
 HEADER = struct.Struct("<HHIQQ")
-SLICES = range(0x110000000000, 0x500000000000)
+ADDRESSES, SHORT_REPLY = range(0x302000000, 1 << 47), 256
 CHUNK_SIZE, DATA_KEPT, ADDRESS_MARK = 1 << 20, 8, 0xADD0
 
 
@@ -86,7 +86,7 @@ def mark_addresses(calls: bytes, known: list[int]) -> bytes:
         offset, number = min(places, default=(0, 0))
         return ADDRESS_MARK << 48 | -number << 32 | offset if places else word
 
-    marked = [mark(word) if word in SLICES else word for word in words(calls)]
+    marked = [mark(word) if word in ADDRESSES else word for word in words(calls)]
     return struct.pack(f"<{len(marked)}Q", *marked)
 
 
@@ -125,7 +125,8 @@ def for_the_worker(recording: list[tuple[bool, Frame]]) -> Seeds:
         if said.type in (CALLS, CALL_AHEAD):
             frame = said._replace(offset=0, payload=mark_addresses(shorten(said.payload), known))
         if not sent:
-            known += [w for w in words(frame.payload) if w in SLICES and frame.type == REPLY]
+            if frame.type == REPLY and len(frame.payload) <= SHORT_REPLY:
+                known += [word for word in words(frame.payload) if word in ADDRESSES]
         elif (room := room - len(frame.pack())) < 0:
             break
         else:

@@ -13,18 +13,19 @@ $(call objects,$(wildcard tests/fuzz/*.c)): | $(API_FILES)
 $(call objects,tests/fuzz/worker_rig.c) $(B)/lint/tests/fuzz/worker_rig.tidy: \
 	VGPU_CPPFLAGS += -DFUZZ_DRIVER='"$(abspath $(FUZZ_DRIVER))"'
 
-$(FORKING_TARGETS): $(call objects,tests/fuzz/child.c) $(LIBLINK)
+$(FORKING_TARGETS): $(call objects,tests/fuzz/child.c tests/fuzz/confine.c) $(LIBLINK)
 $(FORKING_TARGETS): LDLIBS += -Wl,--wrap=_exit -lseccomp $(LIBLINK_LIBS)
 
 $(FUZZ)/handshake: $(call objects,tools/vgpud/grant.c)
 $(FUZZ)/handshake: LDLIBS += \
 	$(patsubst %,-Xlinker --wrap=vgpu_%,socket_connect tls_create tls_keep tls_drop)
 
-$(FUZZ)/frames $(FUZZ)/calls: $(WORKER_OBJECTS) $(call objects,tests/fuzz/worker_rig.c) \
-	| $(FUZZ_DRIVER)
-$(FUZZ)/frames $(FUZZ)/calls $(FUZZ)/replies: $(call objects,tests/fuzz/mutate.c)
+WORKER_RIG := $(WORKER_OBJECTS) $(call objects,tests/fuzz/worker_rig.c tests/fuzz/mutate.c)
+CLIENT_RIG := $(CLIENT_OBJECTS) $(call objects,tests/fuzz/tour.c tests/fuzz/mutate.c) $(LIBUNPACK)
+
+$(FUZZ)/frames $(FUZZ)/calls: $(WORKER_RIG) | $(FUZZ_DRIVER)
 $(FUZZ)/peer: $(call objects,tools/vgpud/worker/peer/peer.c)
-$(FUZZ)/replies: $(CLIENT_OBJECTS) $(call objects,tests/fuzz/tour.c) $(LIBUNPACK)
+$(FUZZ)/replies: $(CLIENT_RIG)
 
 $(FUZZ)/fatbin: $(call objects,$(addprefix libvgpu/cpu/,outline.c object.c ptx/image.c))
 $(FUZZ)/ptx: $(PTX_OBJECTS) $(call objects,tests/unit/ptx_rig.c)
@@ -34,6 +35,8 @@ $(FUZZ_PROGRAMS): $(FUZZ)/%: $(B)/obj/tests/fuzz/%.o $(FUZZ_MAIN) $(LIBBASE)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) \
 		-Wl,--start-group $(filter %.a,$^) -Wl,--end-group $(LDLIBS)
+
+include tests/fuzz/in_process/build.mk
 
 # What tests/fuzz_seeds.py needs beside the other test programs.
 FUZZ_RECORDER := $(FUZZ)/recorder/libcuda.so.1
@@ -49,7 +52,7 @@ $(FUZZ)/tour: $(call objects,tests/fuzz/tour.c tests/fuzz/tour_main.c) $(LIBBASE
 	$(CC) $(LDFLAGS) -o $@ $^ $(LINK_DRIVER)
 
 .PHONY: fuzz-programs fuzz-sources fuzzers fuzz
-fuzz-programs: $(FUZZ_PROGRAMS)
+fuzz-programs: $(FUZZ_PROGRAMS) $(IN_PROCESS_PROGRAMS)
 fuzz-sources: $(VGPUD) $(VGPUCTL) cpu-device $(FUZZ_RECORDER) $(FUZZ)/tour $(CONFORMANCE) $(PTX_TESTS)
 test-programs: fuzz-programs fuzz-sources
 
@@ -57,19 +60,21 @@ CLANG ?= clang
 FUZZ_SECONDS ?= 900
 FUZZ_CHECKS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-fuzzers: $(LIBCPU)
+fuzzers: $(LIBCPU) $(CPU_SUBJECT)
 	$(MAKE) B=$(B)/fuzz CC='$(CLANG)' WARNINGS=-w FUZZ_MAIN= FUZZ_DRIVER=$(LIBCPU) \
-		-o $(LIBCPU) CPPFLAGS='-DWITH_LIBFUZZER -D__SANITIZE_ADDRESS__' \
-		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link $(FUZZ_CHECKS)' \
+		CPU_SUBJECT=$(CPU_SUBJECT) -o $(LIBCPU) -o $(CPU_SUBJECT) \
+		CPPFLAGS='-DWITH_LIBFUZZER -D__SANITIZE_ADDRESS__' \
+		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp $(FUZZ_CHECKS)' \
 		LDFLAGS='-fsanitize=fuzzer $(FUZZ_CHECKS)' fuzz-programs
 
 fuzz:
 	@$(SETUP) fuzz
 	@$(MAKE) $(IN_PARALLEL) fuzz-sources fuzzers
 	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(PYTHON) -B tests/fuzz_seeds.py $(B)/fuzz/corpus
-	for target in $(FUZZ_TARGETS); do \
-		$(B)/fuzz/tests/fuzz/$$target $(B)/fuzz/corpus/$$target \
+	for program in $(foreach t,$(FUZZ_TARGETS),$(if $(filter $t,$(IN_PROCESS_TARGETS)),in_process/)$t); do \
+		target=$${program#*/}; \
+		$(B)/fuzz/tests/fuzz/$$program $(B)/fuzz/corpus/$$target \
 			-max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=120 -close_fd_mask=3 \
-			-malloc_limit_mb=2000000 -print_final_stats=1 \
+			-malloc_limit_mb=2000000 -print_final_stats=1 -entropic_scale_per_exec_time=1 \
 			-artifact_prefix=$(B)/fuzz/$$target- || exit; \
 	done

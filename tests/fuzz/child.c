@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -22,7 +21,6 @@ extern char __start___sancov_cntrs[] __attribute__((weak));
 extern char __stop___sancov_cntrs[] __attribute__((weak));
 _Noreturn void __real__exit(int status);
 _Noreturn void __wrap__exit(int status);
-const char *__asan_default_options(void);
 
 /* What the child covered, for the parent's libFuzzer. */
 static char *coverage;
@@ -41,21 +39,9 @@ void __wrap__exit(int status)
 	__real__exit(EXIT_SUCCESS);
 }
 
-/* A fork costs by the memory that is in use, and a refused allocation is an answer. */
-__attribute__((visibility("default"))) const char *__asan_default_options(void)
-{
-	return "quarantine_size_mb=4:allocator_may_return_null=1:malloc_context_size=8";
-}
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-void forbid_sockets(void)
-{
-	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-
-	fuzz_assert(!seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(socket), 0));
-	fuzz_assert(!seccomp_load(filter));
-	seccomp_release(filter);
-}
+const bool child_is_a_process = true;
 
 static void stop(int signal)
 {

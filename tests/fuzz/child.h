@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A client or a worker lasts as long as its process, so each input gets a process of its own. */
+/*
+ * A client or a worker lasts as long as its process, so each input gets a process of its own: a
+ * real one from child.c, or a simulated one from in_process/.
+ */
 #ifndef VGPU_FUZZ_CHILD_H
 #define VGPU_FUZZ_CHILD_H
 
@@ -12,13 +15,19 @@
 #define SLOWNESS 40
 #endif
 
+#pragma GCC visibility push(default)
+
+extern const bool child_is_a_process;
+
 /* For good, so that no input can make this process or a child reach any host. */
 void forbid_sockets(void);
 
 /*
  * Runs @body in a child, which may also end by _exit() with any status. One that goes on for too
- * long is stopped, which is no fault. Aborts if it crashed. Link with --wrap=_exit.
+ * long is stopped, which is no fault. Aborts if it crashed.
  */
 void child_run(void (*body)(struct input input), struct input input);
+
+#pragma GCC visibility pop
 
 #endif

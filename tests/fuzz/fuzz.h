@@ -10,6 +10,9 @@
 #include "base/util.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+/* These two are optional. */
+int LLVMFuzzerInitialize(int *argc, char ***argv) __attribute__((weak));
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned int seed);
 
 #define fuzz_assert(condition)                                                                     \
 	do {                                                                                       \

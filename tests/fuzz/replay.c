@@ -29,6 +29,8 @@ static void replay(const char *path)
 
 int main(int argc, char **argv)
 {
+	if (LLVMFuzzerInitialize)
+		LLVMFuzzerInitialize(&argc, &argv);
 	for (int i = 1; i < argc; i++) {
 		replay(argv[i]);
 		printf("ok %s\n", argv[i]);

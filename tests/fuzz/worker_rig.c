@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <dlfcn.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,6 +8,8 @@
 #include "base/thread.h"
 #include "child.h"
 #include "tools/vgpud/account.h"
+#include "tools/vgpud/worker/driver/driver.h"
+#include "tools/vgpud/worker/driver/findings.h"
 #include "tools/vgpud/worker/worker.h"
 #include "worker_rig.h"
 
@@ -21,6 +22,7 @@
  * stands for the address that the replies gave at that place in their order.
  */
 #define ADDRESS_MARK 0xadd0
+#define SHORT_REPLY 256 /* a longer one has numbers that only look like addresses */
 #define MAX_ADDRESSES 256
 
 static frame_source *source;
@@ -39,8 +41,9 @@ static void note_addresses(const struct iovec *reply)
 {
 	const uint64_t *words = reply->iov_base;
 
-	for (size_t i = 0; i < reply->iov_len / sizeof(*words); i++)
-		if (slice_has(WIDE_REGION, words[i]) || slice_has(LOW_REGION, words[i]))
+	for (size_t i = 0; reply->iov_len <= SHORT_REPLY && i < reply->iov_len / sizeof(*words);
+	     i++)
+		if (words[i] >= LOW_REGION.start && words[i] < ALL_ADDRESSES)
 			addresses[address_count++ % MAX_ADDRESSES] = words[i];
 }
 
@@ -53,7 +56,9 @@ static int hear(struct vgpu_link *link, const struct iovec *parts, int count)
 		return 0;
 	pthread_mutex_lock(&lock);
 	if (frame->type == FRAME_REPLY) {
+#ifndef WITH_LIBFUZZER
 		dprintf(STDOUT_FILENO, "result %u\n", frame->result);
+#endif
 		note_addresses(&parts[count - 1]);
 		replies++;
 	} else if (frame->type == FRAME_CHUNK || frame->type == FRAME_CALLBACK ||
@@ -188,15 +193,20 @@ static void be_worker(struct input input)
 	worker_serve(FUZZ_DRIVER, &link, &usage);
 }
 
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	struct vgpu_error error;
+
+	setenv("VGPU_CPU_MEMORY", "256", false);
+	fuzz_assert(!driver_load(child_is_a_process ? FUZZ_DRIVER : "cpu-subject.so", &error));
+	/* It would take longer than most inputs. */
+	if (!child_is_a_process)
+		findings.fence = FENCE_NONE;
+	return 0;
+}
+
 void rig_serve(frame_source *next, struct input input, bool with_windows)
 {
-	static void *driver;
-
-	if (!driver) {
-		setenv("VGPU_CPU_MEMORY", "256", true);
-		driver = dlopen(FUZZ_DRIVER, RTLD_NOW | RTLD_LOCAL);
-		fuzz_assert(driver);
-	}
 	source = next;
 	ops.region_open = with_windows ? open_region : NULL;
 	ops.region_close = with_windows ? close_region : NULL;
