@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 API := $(B)/gen/api
-API_FILES := $(addprefix $(API)/,calls.h remote.h remote.c bodies.h bodies.c exports.c handlers.c)
+API_FILES := $(addprefix $(API)/,calls.h remote.h remote.c bodies.h bodies.c exports.c names.c \
+	handlers.c)
 API_OBJECTS := $(call objects,$(wildcard libvgpu/api/*.c))
 
 VGPU_CPPFLAGS += -Ilibvgpu/api/graphics

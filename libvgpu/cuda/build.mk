@@ -4,7 +4,7 @@ include libvgpu/private/build.mk
 LIBCUDA := $(B)/lib/vgpu/libcuda.so.1
 LIBCUDA_BODIES := $(call objects,$(wildcard libvgpu/cuda/*.c libvgpu/cuda/*/*.c) \
 	$(API)/remote.c $(API)/bodies.c)
-LIBCUDA_OBJECTS := $(LIBCUDA_BODIES) $(call objects,$(API)/exports.c) $(TWIN_OBJECTS)
+LIBCUDA_OBJECTS := $(LIBCUDA_BODIES) $(call objects,$(API)/exports.c $(API)/names.c) $(TWIN_OBJECTS)
 
 all: $(LIBCUDA)
 

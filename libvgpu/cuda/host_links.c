@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "host.h"
 #include "host_links.h"
+#include "visible.h"
 
 struct vgpu_pool pool;
 

@@ -2,16 +2,18 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "address.h"
 #include "api/stand_in.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "context.h"
-#include "direct.h"
-#include "link/durable.h"
+#include "cuda/context/device.h"
+#include "cuda/copy/direct.h"
+#include "cuda/objects/address.h"
+#include "cuda/shared/shared.h"
+#include "cuda/util/names.h"
+#include "frames.h"
 #include "host_links.h"
-#include "names.h"
-#include "this_thread.h"
+#include "link/durable.h"
+#include "visible.h"
 
 #define OWN_FEATURES (FEATURE_FREE_STREAMS | FEATURE_PEER_COPIES | FEATURE_IMAGE_CACHE)
 
@@ -20,11 +22,8 @@
 
 #define FAREWELL_NS (200 * NSEC_PER_MSEC)
 
-struct machine machine;
-
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static CUresult outcome;
-static _Atomic bool ready;
 static bool forked;
 
 static struct {
@@ -33,17 +32,10 @@ static struct {
 	uint64_t awaited; /* a bit for each host */
 } greetings = { .lock = PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER };
 
-CUresult library_ready(void)
-{
-	if (unlikely(!ready))
-		return CUDA_ERROR_NOT_INITIALIZED;
-	return unlikely(this_thread.in_callback) ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
-}
-
 static void stop_in_child(void)
 {
 	forked = true;
-	ready = false;
+	machine.ready = false;
 }
 
 static void *run_farewell(void *unused)
@@ -66,7 +58,7 @@ static __attribute__((destructor)) void say_farewell(void)
 {
 	pthread_t thread;
 
-	if (ready && !vgpu_thread_create(&thread, "vgpu-farewell", run_farewell, NULL))
+	if (machine.ready && !vgpu_thread_create(&thread, "vgpu-farewell", run_farewell, NULL))
 		vgpu_thread_await(thread, vgpu_now_ns() + FAREWELL_NS);
 }
 
@@ -156,7 +148,8 @@ static void start_host(struct host *host, unsigned int index)
 					   .pairs = PTHREAD_MUTEX_INITIALIZER };
 	memo_init(&host->memo);
 	shared_init(&host->shared);
-	if (connection_open(&host->connection, pool.hosts[index].link, pool.hosts[index].name))
+	if (connection_open(&host->connection, &host_connection_ops, pool.hosts[index].link,
+			    pool.hosts[index].name))
 		return;
 
 	if (vgpu_thread_start("vgpu-greet", run_greeting, host))
@@ -269,7 +262,7 @@ static CUresult start(void)
 static void start_once(void)
 {
 	outcome = start();
-	ready = !outcome;
+	machine.ready = !outcome;
 }
 
 CUresult cuInit(unsigned int flags)

@@ -2,8 +2,8 @@
 /* Which GPUs the program sees, and in what order. */
 #include <string.h>
 
-#include "host.h"
 #include "link/text.h"
+#include "visible.h"
 
 #define BLANKS " \t\r\n"
 #define PREFIX_LENGTH strlen("GPU-")

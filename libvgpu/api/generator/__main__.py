@@ -29,21 +29,22 @@ def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str
             *map(marshal.layouts, numbered),
         ),
         "remote.h": header(
-            ["cuda/route.h"], *(f"{marshal.stub_declaration(call)};\n" for call in numbered)
+            ["cuda/call/route.h"], *(f"{marshal.stub_declaration(call)};\n" for call in numbered)
         ),
         "remote.c": source(
-            ["api/calls.h", "api/remote.h", "cuda/call.h"], *map(marshal.stub, numbered)
+            ["api/calls.h", "api/remote.h", "cuda/call/call.h"], *map(marshal.stub, numbered)
         ),
         "bodies.h": header([], exports.body_names(toolkit)),
         "bodies.c": source(
-            ["api/remote.h", "cuda/names.h", "cuda/this_thread.h"],
+            ["api/remote.h", "cuda/objects/this_thread.h", "cuda/util/names.h"],
             exports.entry_points(calls, toolkit),
         ),
         "exports.c": source(
-            ["base/racy.h", "cuda/names.h", "cuda/trace.h"],
+            ["base/racy.h", "cuda/entry_points.h", "cuda/objects/program.h", "cuda/util/trace.h"],
             exports.exported(toolkit),
-            exports.name_tables(calls, toolkit),
+            exports.entry_point_table(toolkit),
         ),
+        "names.c": source(["cuda/util/names.h"], exports.name_tables(calls, toolkit)),
         "handlers.c": source(
             [f"tools/vgpud/worker/{name}.h" for name in WORKER_HEADERS],
             *map(marshal.handler, numbered),

@@ -27,8 +27,8 @@ DETAILS = {
     "size_t ByteCount": {"bytes": "{}"},
     "size_t bytesize": {"bytes": "{}"},
     "CUstream": {"stream": "{}"},
-    "CUfunction": {"kernel": "{}"},
-    "CUkernel": {"kernel": "{}"},
+    "CUfunction": {"kernel": "function_name({})"},
+    "CUkernel": {"kernel": "function_name({})"},
     "const CUlaunchConfig *": {"stream": "{0} ? {0}->hStream : NULL"},
 }
 
@@ -140,21 +140,25 @@ def exported(headers: Headers) -> str:
     return "".join(export(name, prototype) for name, prototype in every_name(headers).items())
 
 
-def name_tables(calls: list[Call], headers: Headers) -> str:
+def entry_point_table(headers: Headers) -> str:
     entries = [
         f'{{ "{api_name(name)}", {version}, {name}, {headers.per_thread.get(name, name)} }},'
         for name, version in sorted(headers.since.items(), key=lambda e: (api_name(e[0]), e[1]))
     ]
+    return f"""
+const struct entry_point entry_points[] = {{
+{block(entries)}}};
+const size_t entry_point_count = ARRAY_SIZE(entry_points);
+"""
+
+
+def name_tables(calls: list[Call], headers: Headers) -> str:
     errors = [
         f'{{ {name}, "{name}", "{name.removeprefix("CUDA_ERROR_").lower().replace("_", " ")}" }},'
         for name in headers.errors
     ]
     numbers = [f'case {call.number}: return "{call.name}";' for call in calls if call.number]
     return f"""
-const struct entry_point entry_points[] = {{
-{block(entries)}}};
-const size_t entry_point_count = ARRAY_SIZE(entry_points);
-
 const struct error_text error_texts[] = {{
 	{{ CUDA_SUCCESS, "CUDA_SUCCESS", "no error" }},
 {block(errors)}}};

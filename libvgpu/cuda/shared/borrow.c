@@ -6,8 +6,8 @@
  */
 #include <unistd.h>
 
-#include "cuda/address.h"
-#include "cuda/names.h"
+#include "cuda/objects/address.h"
+#include "cuda/util/names.h"
 #include "share.h"
 
 static uint64_t area_size(void)

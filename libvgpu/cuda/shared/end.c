@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "api/calls.h"
-#include "cuda/call.h"
+#include "cuda/call/call.h"
 #include "share.h"
 
 /* Not by the entry point, which would take the errors due to the program. */

@@ -8,32 +8,16 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "cuda/call.h"
-#include "share.h"
+#include "shared.h"
 
 #define QUIET_BEFORE_MARK_NS (20 * NSEC_PER_MSEC)
 
 /* What the mirroring thread knows of the call stream. */
-struct lull {
+struct quiet {
 	uint64_t at; /* no call has followed this offset */
 	uint64_t since_ns;
 	uint64_t mark; /* the id of the last call, if that is a mark */
 };
-
-static void send_frame(struct twins *twins, struct frame frame, const void *payload)
-{
-	connection_send(&container_of(twins, struct host, shared.twins)->connection, frame,
-			payload);
-}
-
-void shared_init(struct shared *shared)
-{
-	twins_init(&shared->twins);
-	shared->twins.send = send_frame;
-	shared->twins.notice = mentions_notice;
-	pthread_mutex_init(&shared->mirror_lock, NULL);
-	pthread_cond_init(&shared->mirror_woken, NULL);
-}
 
 static bool is_in_use(const struct shared *shared)
 {
@@ -46,29 +30,29 @@ bool shared_is_in_use(struct connection *connection)
 }
 
 /* A mark would break a capture, and could overtake a waited call. This must not wait for credit. */
-static void mark_lull(struct connection *connection, struct lull *lull)
+static void mark_quiet(struct connection *connection, struct quiet *quiet)
 {
 	uint64_t queued = connection->queued;
 	struct call call = { .number = OP_MARK,
 			     .request = { { &queued, sizeof(queued) } },
 			     .only_at = queued };
 
-	if (queued != lull->at)
-		*lull = (struct lull){ .at = queued, .since_ns = vgpu_now_ns() };
-	if (lull->mark || vgpu_now_ns() - lull->since_ns < QUIET_BEFORE_MARK_NS ||
+	if (queued != quiet->at)
+		*quiet = (struct quiet){ .at = queued, .since_ns = vgpu_now_ns() };
+	if (quiet->mark || vgpu_now_ns() - quiet->since_ns < QUIET_BEFORE_MARK_NS ||
 	    receive_is_awaited(connection) || queued - connection->credit > CALL_RING_SIZE / 2 ||
 	    container_of(connection, struct host, connection)->captures ||
 	    connection_queue(connection, 0, &call))
 		return;
-	lull->mark = call.id;
-	lull->at = call.end;
+	quiet->mark = call.id;
+	quiet->at = call.end;
 }
 
-static bool may_rest(struct host *host, const struct lull *lull)
+static bool may_rest(struct host *host, const struct quiet *quiet)
 {
 	return !is_in_use(&host->shared) || host->connection.lost ||
-	       (lull->mark && host->shared.passed_mark == lull->mark &&
-		host->connection.queued == lull->at);
+	       (quiet->mark && host->shared.passed_mark == quiet->mark &&
+		host->connection.queued == quiet->at);
 }
 
 static void *run_mirror(void *argument)
@@ -76,21 +60,21 @@ static void *run_mirror(void *argument)
 	struct host *host = argument;
 	struct shared *shared = &host->shared;
 	struct mirror_pace pace = {};
-	struct lull lull = {};
+	struct quiet quiet = {};
 
 	shared->mirroring = true;
 	for (;;) {
 		struct timespec nap = vgpu_timespec(twins_mirror(&shared->twins, &pace));
 
-		mark_lull(&host->connection, &lull);
+		mark_quiet(&host->connection, &quiet);
 		nanosleep(&nap, NULL);
 		receive_poll(&host->connection);
-		if (!may_rest(host, &lull))
+		if (!may_rest(host, &quiet))
 			continue;
 
 		pthread_mutex_lock(&shared->mirror_lock);
 		shared->mirroring = false;
-		while (may_rest(host, &lull))
+		while (may_rest(host, &quiet))
 			pthread_cond_wait(&shared->mirror_woken, &shared->mirror_lock);
 		shared->mirroring = true;
 		pthread_mutex_unlock(&shared->mirror_lock);

@@ -6,7 +6,6 @@
  * gets twins too.
  */
 #include "base/log.h"
-#include "cuda/call.h"
 #include "share.h"
 
 #define PATIENCE_NS NSEC_PER_SEC

@@ -4,11 +4,10 @@
  * searched for addresses of memory that could be shared, and the rest costs a launch nothing.
  */
 #include <stdatomic.h>
+#include <string.h>
 
 #include "api/slice.h"
-#include "base/log.h"
 #include "base/valgrind.h"
-#include "cuda/call.h"
 #include "share.h"
 
 /* Addresses are told apart by their upper halves first, which have 15 bits. */
@@ -72,6 +71,31 @@ static __attribute__((no_sanitize("thread"))) CUresult search(struct host *host,
 	return result;
 }
 
+CUresult share_use(struct host *host, uint64_t address)
+{
+	struct twins *twins = &host->shared.twins;
+	struct share *share, known;
+	CUresult result;
+
+	if (share_look_up(host, address, &known) && (known.place != TWIN_JOINT || known.mentioned))
+		return CUDA_SUCCESS;
+
+	pthread_mutex_lock(&twins->sending);
+	result = share_allocation(host, address, &share);
+	pthread_mutex_unlock(&twins->sending);
+	joints_part(host);
+	return result;
+}
+
+CUresult shared_map(const struct route *route, const struct allocation *in, uint64_t address,
+		    uint64_t *on_device)
+{
+	CUresult result = share_use(route->host, in->start);
+
+	*on_device = shared_place_of(route->host, address);
+	return result ?: require(*on_device);
+}
+
 static bool is_new(struct host *host, uint64_t address)
 {
 	struct allocation in;
@@ -117,6 +141,21 @@ void mentions_notice(struct twins *twins, const void *bytes, size_t size)
 	search(container_of(twins, struct host, shared.twins), bytes, size, share_in_passing);
 }
 
+CUresult share_name_word(struct host *host, uint64_t address)
+{
+	struct name_word_request request;
+	struct share share;
+
+	if (!share_look_up(host, address, &share))
+		return CUDA_SUCCESS;
+	request = (struct name_word_request){ share.twin.id, address - share_start(&share) };
+	if (!twins_name_word(&host->shared.twins, request.id, request.offset))
+		return CUDA_SUCCESS;
+	return connection_queue(&host->connection, 0,
+				&(struct call){ .number = OP_NAME_WORD,
+						.request = { { &request, sizeof(request) } } });
+}
+
 static CUresult use_and_name(struct host *host, uint64_t address, bool is_before)
 {
 	return use_if_new(host, address, is_before)
@@ -152,31 +191,4 @@ CUresult shared_map_arguments(const struct route *route, const void *arguments, 
 			*word += share.remote.on_device - share_start(&share);
 	}
 	return CUDA_SUCCESS;
-}
-
-struct census {
-	struct host *host;
-	size_t out_of_reach;
-};
-
-static bool count_out_of_reach(const struct allocation *allocation, const void *argument)
-{
-	struct census *census = (void *)argument;
-
-	census->out_of_reach +=
-		may_be_shared(allocation, census->host) &&
-		shared_place_of(census->host, allocation->start) != allocation->start;
-	return false;
-}
-
-/* A driver does not tell the address. */
-void shared_explain_fault(struct host *host)
-{
-	struct census census = { .host = host };
-
-	allocations_sweep(count_out_of_reach, &census);
-	if (census.out_of_reach)
-		vgpu_log(
-			"a kernel on %s faulted, and the program has %zu pinned, registered or managed buffers that kernels there cannot reach, because no argument, upload or shared memory showed their addresses; if it used one, pass that address as an argument or set VGPU_SHARE_PINNED=1",
-			host->connection.name, census.out_of_reach);
 }

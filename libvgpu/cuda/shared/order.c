@@ -7,10 +7,9 @@
  */
 #include <stdatomic.h>
 
-#include "cuda/call.h"
-#include "cuda/capture.h"
-#include "cuda/stream.h"
-#include "cuda/transfer.h"
+#include "cuda/call/call.h"
+#include "cuda/call/callback.h"
+#include "cuda/call/capturing.h"
 #include "share.h"
 
 static CUresult barrier(const struct route *route)
@@ -22,34 +21,6 @@ static CUresult barrier(const struct route *route)
 						 .request = { { &request, sizeof(request) } } });
 }
 
-/* Any callback is one. */
-static CUresult exchange(const struct route *route)
-{
-	if (stream_is_capturing(route))
-		return CUDA_SUCCESS;
-	return callback_queue(route, (struct callback){ .function = host_function_none });
-}
-
-static bool may_be_mailed(const struct transfer *transfer, const void *unused)
-{
-	return transfer->may_be_mailed;
-}
-
-/* Mail that was posted before there were twins writes the original, and holds no stream for it. */
-CUresult shared_before_work(const struct route *route)
-{
-	struct shared *shared = &route->host->shared;
-	uint64_t mailed = shared->mailed;
-
-	if (likely(mailed == shared->mail_delivered || !shared_has_twins(route->host)) ||
-	    !route->stream)
-		return CUDA_SUCCESS;
-	if (transfer_any_queued(&route->host->connection, may_be_mailed, NULL))
-		return exchange(route);
-	shared->mail_delivered = mailed;
-	return CUDA_SUCCESS;
-}
-
 /* Its buffer may have been shared meanwhile. And a flag in joint memory would overtake it. */
 CUresult shared_after_download(const struct route *route, const struct transfer *download)
 {
@@ -58,34 +29,20 @@ CUresult shared_after_download(const struct route *route, const struct transfer 
 	shared->mailed += download->may_be_mailed;
 	if (shared->joint_count || shared->is_making_a_twin ||
 	    shared_place_of(route->host, download->memory.address))
-		return exchange(route);
+		return callback_exchange(route);
 	return CUDA_SUCCESS;
 }
 
-static bool is_download_to(const struct transfer *transfer, const void *share)
+/* A driver refuses them on managed memory, which is what a movable twin is. */
+CUresult shared_map_word(const struct route *route, uint64_t address)
 {
-	return transfer->direction == DOWNLOAD &&
-	       transfer->memory.address - share_start(share) < ((struct share *)share)->twin.size;
-}
-
-bool share_awaits_download(const struct share *share)
-{
-	return transfer_any_queued(&share->host->connection, is_download_to, share);
-}
-
-CUresult share_name_word(struct host *host, uint64_t address)
-{
-	struct name_word_request request;
 	struct share share;
 
-	if (!share_look_up(host, address, &share))
-		return CUDA_SUCCESS;
-	request = (struct name_word_request){ share.twin.id, address - share_start(&share) };
-	if (!twins_name_word(&host->shared.twins, request.id, request.offset))
-		return CUDA_SUCCESS;
-	return connection_queue(&host->connection, 0,
-				&(struct call){ .number = OP_NAME_WORD,
-						.request = { { &request, sizeof(request) } } });
+	if (!uses_memory_operations)
+		uses_memory_operations = true;
+	if (share_look_up(route->host, address, &share) && share.remote.place == TWIN_MOVABLE)
+		return share_hold_still(route->host, address);
+	return shared_map_named(route, &address, sizeof(address));
 }
 
 CUresult shared_before_write(const struct route *route, uint64_t address)
@@ -100,7 +57,7 @@ CUresult shared_before_write(const struct route *route, uint64_t address)
 	if (stream_is_capturing(route))
 		return CUDA_SUCCESS;
 	if (stream_may_be_held(route->stream))
-		result = share.place == TWIN_JOINT ? exchange(route) : barrier(route);
+		result = share.place == TWIN_JOINT ? callback_exchange(route) : barrier(route);
 	stream_note_holding(route->stream, host->connection.queued);
 	return result;
 }
@@ -125,6 +82,6 @@ CUresult shared_after_wait(const struct route *route, uint64_t address)
 
 	if (route->host->shared.twins.count && share_look_up(route->host, address, &share) &&
 	    share.place == TWIN_JOINT)
-		return exchange(route);
+		return callback_exchange(route);
 	return CUDA_SUCCESS;
 }

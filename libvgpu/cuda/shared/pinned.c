@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "base/reserve.h"
-#include "cuda/address.h"
+#include "cuda/objects/address.h"
 #include "share.h"
 
 #define SMALLEST_WITH_A_GAP (64 * KIB)
 #define SMALLEST_MOVABLE (64 * MIB)
 
-static _Atomic bool uses_memory_operations;
+_Atomic bool uses_memory_operations;
 
 static uint64_t end_of_pages(uint64_t start, uint64_t size)
 {
@@ -47,16 +47,4 @@ void share_free(struct share *share)
 		munmap((void *)end_of_pages(share_start(share), share->twin.size), MOVABLE_MARGIN);
 	}
 	free(share);
-}
-
-/* A driver refuses them on managed memory, which is what a movable twin is. */
-CUresult shared_map_word(const struct route *route, uint64_t address)
-{
-	struct share share;
-
-	if (!uses_memory_operations)
-		uses_memory_operations = true;
-	if (share_look_up(route->host, address, &share) && share.remote.place == TWIN_MOVABLE)
-		return share_hold_still(route->host, address);
-	return shared_map_named(route, &address, sizeof(address));
 }

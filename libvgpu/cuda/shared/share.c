@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Makes, finds and ends shares. */
+/* Makes and erases shares. */
 #include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/order.h"
-#include "cuda/address.h"
-#include "cuda/call.h"
-#include "cuda/names.h"
+#include "cuda/objects/address.h"
+#include "cuda/transport/transfer.h"
 #include "share.h"
 
 static _Atomic bool spans_hosts;
@@ -15,72 +13,6 @@ static _Atomic bool spans_hosts;
 bool shared_spans_hosts(void)
 {
 	return spans_hosts;
-}
-
-bool shared_has_twins(const struct host *host)
-{
-	return host->shared.share_count + host->shared.borrowed_count > host->shared.joint_count;
-}
-
-static int compare(const void *left, const void *right)
-{
-	const struct share *a = left, *b = right;
-
-	return order_ranges(share_start(a), a->twin.size, share_start(b), b->twin.size);
-}
-
-struct share *share_find(void **tree, uint64_t start, uint64_t size)
-{
-	struct share key = { .twin = { .memory = (char *)start, .size = size } };
-	struct share **found = tfind(&key, tree, compare);
-
-	return found ? *found : NULL;
-}
-
-bool share_look_up(struct host *host, uint64_t address, struct share *found)
-{
-	struct shared *shared = &host->shared;
-	const struct share *share;
-
-	if (likely(!shared->share_count))
-		return false;
-	pthread_mutex_lock(&shared->twins.lock);
-	share = share_find(&shared->by_address, address, 1);
-	if (share)
-		*found = (struct share){ .twin = { .id = share->twin.id,
-						   .memory = share->twin.memory },
-					 .host = host,
-					 .place = share->place,
-					 .remote = share->remote,
-					 .mentioned = share->mentioned };
-	pthread_mutex_unlock(&shared->twins.lock);
-	return share;
-}
-
-uint64_t shared_place_of(struct host *host, uint64_t address)
-{
-	struct share share;
-
-	return share_look_up(host, address, &share)
-		       ? share.remote.on_device + (address - share_start(&share))
-		       : 0;
-}
-
-uint64_t shared_original_of(struct host *host, uint64_t on_device)
-{
-	struct shared *shared = &host->shared;
-	const struct share *share;
-
-	if (likely(!shared->displaced_count))
-		return on_device;
-	pthread_mutex_lock(&shared->twins.lock);
-	LIST_FOREACH(share, &shared->displaced, siblings)
-		if (on_device - share->remote.on_device < share->twin.size)
-			break;
-	if (share)
-		on_device += share_start(share) - share->remote.on_device;
-	pthread_mutex_unlock(&shared->twins.lock);
-	return on_device;
 }
 
 static bool is_displaced(const struct share *share)
@@ -110,7 +42,7 @@ static bool enlist(struct share *share)
 	struct share **place;
 
 	pthread_mutex_lock(&shared->twins.lock);
-	place = tsearch(share, tree_of(share), compare);
+	place = tsearch(share, tree_of(share), share_compare);
 	if (place && *place == share) {
 		count(share, 1);
 		if (share->place == TWIN_JOINT)
@@ -129,7 +61,7 @@ void share_erase(struct share *share)
 	struct shared *shared = &share->host->shared;
 
 	pthread_mutex_lock(&shared->twins.lock);
-	tdelete(share, tree_of(share), compare);
+	tdelete(share, tree_of(share), share_compare);
 	count(share, -1);
 	if (share->place == TWIN_JOINT || is_displaced(share))
 		LIST_REMOVE(share, siblings);
@@ -137,6 +69,17 @@ void share_erase(struct share *share)
 	if (share->place != TWIN_JOINT)
 		twins_remove(&shared->twins, &share->twin);
 	writes_unwatch(share);
+}
+
+static bool is_download_to(const struct transfer *transfer, const void *share)
+{
+	return transfer->direction == DOWNLOAD &&
+	       transfer->memory.address - share_start(share) < ((struct share *)share)->twin.size;
+}
+
+static bool share_awaits_download(const struct share *share)
+{
+	return transfer_any_queued(&share->host->connection, is_download_to, share);
 }
 
 /* It overtakes the calls that are queued, since they may be the ones that need it. */
@@ -239,84 +182,4 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 	/* The worker uses that address itself. The device pointer can be another. */
 	wanted.place = TWIN_ANYWHERE;
 	return share_create(&wanted, in.start, share);
-}
-
-CUresult share_use(struct host *host, uint64_t address)
-{
-	struct twins *twins = &host->shared.twins;
-	struct share *share, known;
-	CUresult result;
-
-	if (share_look_up(host, address, &known) && (known.place != TWIN_JOINT || known.mentioned))
-		return CUDA_SUCCESS;
-
-	pthread_mutex_lock(&twins->sending);
-	result = share_allocation(host, address, &share);
-	pthread_mutex_unlock(&twins->sending);
-	joints_part(host);
-	return result;
-}
-
-CUresult shared_map(const struct route *route, const struct allocation *in, uint64_t address,
-		    uint64_t *on_device)
-{
-	CUresult result = share_use(route->host, in->start);
-
-	*on_device = shared_place_of(route->host, address);
-	return result ?: require(*on_device);
-}
-
-static CUresult share_now(struct share wanted, uint64_t address_there)
-{
-	struct twins *twins = &wanted.host->shared.twins;
-	CUresult result;
-
-	pthread_mutex_lock(&twins->sending);
-	result = share_create(&wanted, address_there, &(struct share *){ NULL });
-	pthread_mutex_unlock(&twins->sending);
-	return result;
-}
-
-/* The pages are reserved for the host already. Those at the ends may hold other managed memory. */
-static CUresult begin_managed(struct host *host, const struct allocation *managed)
-{
-	uint64_t first = ALIGN_DOWN(managed->start, getpagesize());
-
-	/* The worker would fault, as it touches that memory while kernels run. */
-	if (!managed->device->facts.attributes[CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS])
-		return UNSUPPORTED("managed memory on a GPU without concurrent managed access");
-	if (mprotect((void *)first, managed->start + managed->size - first, PROT_READ | PROT_WRITE))
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	twin_clear((char *)managed->start, managed->size);
-	writes_prepare(managed);
-	return share_now(share_describe(host, managed, TWIN_MANAGED), managed->start);
-}
-
-CUresult shared_begin(const struct route *route, const struct allocation *allocation)
-{
-	CUresult result = CUDA_SUCCESS;
-
-	mentions_expect(allocation);
-	if (allocation->kind == MEMORY_PINNED) {
-		writes_prepare(allocation);
-		result = joint_begin(allocation);
-	}
-	for_each_host(host) joints_meet(host, allocation);
-	if (allocation->kind == MEMORY_MANAGED)
-		return begin_managed(route->host, allocation);
-	for_each_host(host)
-	{
-		bool at_once = machine.shares_pinned || (allocation->kind == MEMORY_REGISTERED &&
-							 registrations_recall(allocation, host));
-
-		if (!result && at_once && !host->connection.lost)
-			result = share_use(host, allocation->start);
-	}
-	return result;
-}
-
-CUresult shared_join_variable(struct host *host, const struct allocation *variable,
-			      uint64_t address_there)
-{
-	return share_now(share_describe(host, variable, TWIN_VARIABLE), address_there);
 }

@@ -3,70 +3,25 @@
 #ifndef VGPU_CUDA_SHARED_SHARE_H
 #define VGPU_CUDA_SHARED_SHARE_H
 
-#include "cuda/allocation.h"
-
-/* One range of the program's memory, on one host. */
-struct share {
-	struct twin twin;
-	struct host *host;
-	enum twin_place place;
-	struct share_reply remote;
-	LIST_ENTRY(share) siblings; /* among the joint or the displaced */
-
-	/* Of its allocation. */
-	enum memory_kind kind;
-	struct context *context;
-	uint64_t owner;
-
-	bool mentioned;	  /* of a joint one: kernels may use it */
-	bool stays_joint; /* they were using it when it should have got a twin */
-	struct write_watch *watch;
-};
-
-static inline uint64_t share_start(const struct share *share)
-{
-	return (uintptr_t)share->twin.memory;
-}
-
-/* Whether it gets a twin on @host when it is first used there. */
-static inline bool may_be_shared(const struct allocation *in, const struct host *host)
-{
-	return !is_on_device(in->kind) || (in->kind == MEMORY_MANAGED && in->device->host != host);
-}
-
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define for_each_host(each)                                                                        \
-	for (struct host *each = machine.hosts; each < machine.hosts + machine.host_count; each++)
-/* NOLINTEND(bugprone-macro-parentheses) */
+#include "shared.h"
 
 /* share.c */
 /* These need @twins.sending, which keeps what they return. */
 CUresult share_create(const struct share *wanted, uint64_t address_there, struct share **created);
 CUresult share_allocation(struct host *host, uint64_t address, struct share **share);
 void share_erase(struct share *share);
-/* Needs either lock. One that overlaps the range. */
-struct share *share_find(void **tree, uint64_t start, uint64_t size);
-
-/* Whether @address is shared with @host, and if so how. */
-bool share_look_up(struct host *host, uint64_t address, struct share *found);
-/* Shares the allocation at @address if need be, for kernels to use. */
-CUresult share_use(struct host *host, uint64_t address);
 struct share share_describe(struct host *host, const struct allocation *in, enum twin_place place);
 
 /* end.c */
 typedef CUresult share_sender(struct connection *connection, uint64_t context, struct call *call);
 CUresult share_tell_end(const struct share *share, share_sender *send, bool collects);
 
-/* order.c */
-bool share_awaits_download(const struct share *share);
-/* Tells both ends that work has been given this address, which may be a flag's. */
-CUresult share_name_word(struct host *host, uint64_t address);
-
 /* registered.c */
 void registrations_remember(const struct share *share);
 bool registrations_recall(const struct allocation *registered, const struct host *host);
 
 /* pinned.c */
+extern _Atomic bool uses_memory_operations; /* then no new twin is movable */
 /* Whether its twin may be movable. If so, its margins are reserved until share_free(). */
 bool movable_begin(const struct allocation *in, const struct host *host);
 void share_free(struct share *share);
@@ -87,6 +42,10 @@ void joints_meet(struct host *host, const struct allocation *allocation);
 void joints_part(struct host *host);
 
 /* mention.c */
+/* Shares the allocation at @address if need be, for kernels to use. */
+CUresult share_use(struct host *host, uint64_t address);
+/* Tells both ends that work has been given this address, which may be a flag's. */
+CUresult share_name_word(struct host *host, uint64_t address);
 void mentions_expect(const struct allocation *allocation);
 void mentions_notice(struct twins *twins, const void *bytes, size_t size);
 

@@ -12,51 +12,10 @@
 #define VGPU_CUDA_SHARED_SHARED_H
 
 #include "api/operation.h"
+#include "cuda/call/route.h"
 #include "twin/twin.h"
 
-struct allocation;
-struct connection;
-struct context;
-struct host;
-struct route;
 struct transfer;
-
-#define BORROW_AREAS 16
-
-/* Of one host, and for this folder alone. Trees and lists change under both locks of @twins. */
-struct shared {
-	struct twins twins;
-	void *by_address;
-	LIST_HEAD(, share) joints;
-	LIST_HEAD(, share) displaced; /* at another address than their originals */
-	_Atomic unsigned int share_count, displaced_count, joint_count;
-
-	/* exchange.c */
-	_Atomic uint64_t covered; /* work before this offset in the call stream has its bytes */
-	_Atomic uint64_t passed_mark;
-	_Atomic bool mirroring;
-	bool has_mirror;
-	pthread_mutex_t mirror_lock;
-	pthread_cond_t mirror_woken;
-
-	/* joint.c and remake.c */
-	_Atomic bool has_other_memory, has_joints_to_part;
-	_Atomic unsigned int remaking; /* the link is treated as if there were twins */
-
-	/* end.c */
-	_Atomic uint64_t awaited_before;
-
-	/* order.c */
-	_Atomic bool is_making_a_twin;
-	_Atomic uint64_t mailed, mail_delivered; /* counts of downloads */
-
-	/* borrow.c */
-	void *borrowed;
-	_Atomic unsigned int borrowed_count;
-	uint64_t areas[BORROW_AREAS]; /* where the addresses start that each stands for */
-	_Atomic unsigned int area_count;
-	LIST_HEAD(, loan) loans; /* of graphs that are running */
-};
 
 void shared_init(struct shared *shared);
 
@@ -86,14 +45,8 @@ void shared_end_host_memory(const struct context *context, bool wait);
 /* Shares @in with the route's host, and gives what its GPUs call @address. */
 CUresult shared_map(const struct route *route, const struct allocation *in, uint64_t address,
 		    uint64_t *on_device);
-/* The same if it is shared already, and else 0. */
-uint64_t shared_place_of(struct host *host, uint64_t address);
-bool shared_has_twins(const struct host *host);
 /* Whether any memory has been shared with another host than its own. */
 bool shared_spans_hosts(void);
-/* The other way round. An address that is no twin's is returned as it is. */
-uint64_t shared_original_of(struct host *host, uint64_t on_device);
-
 /* Shares the allocations whose addresses show among these bytes. */
 CUresult shared_map_mentioned(const struct route *route, const void *bytes, size_t size);
 /* The same for addresses that work is given by name, any of which may be a flag's. */
@@ -103,12 +56,8 @@ bool shared_is_mentioned(struct host *host, const void *bytes, size_t size);
 /* For a kernel's arguments. *@copy, which the caller frees, replaces them if it is not NULL. */
 CUresult shared_map_arguments(const struct route *route, const void *arguments, size_t size,
 			      void **copy);
-/* After a kernel has faulted: says so if memory that is not shared may be the cause. */
-void shared_explain_fault(struct host *host);
-
 /* Order within a stream. */
 
-CUresult shared_before_work(const struct route *route);
 /* Before the stream itself writes at an address of the program's, which may be a flag. */
 CUresult shared_before_write(const struct route *route, uint64_t address);
 /* Before a memory operation of a stream or a graph names such an address. This one may wait. */
@@ -126,15 +75,6 @@ CUresult shared_borrow(struct host *host, uint64_t address, uint64_t size, uint6
 uint64_t shared_lender_of(struct host *host, uint64_t on_device);
 /* Whether all of a range of the program's memory has been shared with @host, or borrowed. */
 bool shared_holds(struct host *host, struct slice range);
-/* An executable graph, or one node of it, now does what @graph or @copy does. */
-CUresult shared_note_graph(const struct route *route, CUgraphExec executable, CUgraphNode node,
-			   CUgraph graph);
-CUresult shared_note_copy(struct host *host, CUgraphExec executable, CUgraphNode node,
-			  const CUDA_MEMCPY3D *copy);
-void shared_forget_graph(CUgraphExec executable);
-/* Around a launch. The second returns its @result, or else an error of its own. */
-struct loan *shared_begin_loan(struct host *host, CUgraphExec executable);
-CUresult shared_end_loan(const struct route *route, struct loan *loan, CUresult result);
 /* No graph is left. If one is still running, its twins stay until the next time. */
 void shared_end_borrowed(void);
 

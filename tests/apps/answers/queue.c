@@ -3,7 +3,7 @@
 #include "answers.h"
 #include "tests/apps/conformance/kernels.h"
 
-/* What a client lets a stream have ahead of the GPU, with the milestones: stream_progress.c. */
+/* What a client lets a stream have ahead of the GPU, with the milestones: call/pace.c. */
 #define ALLOWANCE (7 * 129)
 #define MOST_CALLS 8192
 

@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+#include "api/remote.h"
+#include "capturing.h"
+
+CUresult stream_capture_status(const struct route *route, CUstreamCaptureStatus *status)
+{
+	*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	if (likely(!route->host->captures))
+		return CUDA_SUCCESS;
+	return remote_cuStreamIsCapturing(route, stream_remote(route->stream), status);
+}
+
+/* The legacy stream counts while a blocking one is capturing, so that the driver refuses its work.
+ */
+bool stream_is_capturing(const struct route *route)
+{
+	CUstreamCaptureStatus status;
+
+	return stream_capture_status(route, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+	       status;
+}

@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MIT
+/*
+ * How a copy between this process and a GPU travels:
+ *
+ *	async, pinned		queued; the worker asks for the bytes when the stream gets there
+ *	async, small upload	queued with its bytes, unless they are pinned and may yet change
+ *	the rest		waited; small ones in the call or its reply
+ *
+ * Memory that is shared with kernels, as all is that a graph copies, has a twin on the GPU's host.
+ * Such a copy uses the twin, and does not travel at all.
+ */
+#include "api/remote.h"
+#include "copy.h"
+#include "cross_host.h"
+#include "cuda/call/call.h"
+#include "cuda/call/capturing.h"
+#include "cuda/memory/memory.h"
+#include "cuda/shared/shared.h"
+#include "cuda/stream/stream.h"
+#include "cuda/transport/transfer.h"
+#include "cuda/util/names.h"
+
+unsigned __int128 span_of(const struct place *place, const struct extent *extent)
+{
+	return (unsigned __int128)(extent->depth - 1) * place->layer_pitch +
+	       (unsigned __int128)(extent->height - 1) * place->pitch + extent->width;
+}
+
+CUresult side_classify(const struct route *route, struct side *side, const struct extent *extent)
+{
+	struct place *place = &side->place;
+	CUresult result =
+		require(extent_is_sound(extent) && span_of(place, extent) <= COPY_MAX_SIZE);
+
+	if (!result && place->array)
+		return side_find_array(route, side);
+	return result ?:
+	       memory_classify(route, place->address, span_of(place, extent), &side->in) ?:
+	       require(side->in.kind != MEMORY_PAGEABLE || !side->must_be_known);
+}
+
+void side_resolve_alias(const struct route *route, struct side *side)
+{
+	uint64_t *address = &side->place.address;
+
+	if (!side->place.array)
+		*address = shared_original_of(route->host, *address);
+}
+
+static bool is_on_other_host(const struct route *route, const struct side *side)
+{
+	return is_on_device(side->in.kind) && side->in.device->host != route->host;
+}
+
+CUresult side_find_twin(const struct route *route, struct side *side, const struct extent *extent)
+{
+	uint64_t *address = &side->place.address;
+
+	if (side->in.kind == MEMORY_PAGEABLE)
+		return shared_borrow(route->host, *address, span_of(&side->place, extent), address);
+	if (!is_on_device(side->in.kind) || side->in.kind == MEMORY_MANAGED)
+		return shared_map_named(route, address, sizeof(*address))
+			       ?: shared_map(route, &side->in, *address, address);
+	return is_on_other_host(route, side) ? UNSUPPORTED("a graph that copies between two hosts")
+					     : CUDA_SUCCESS;
+}
+
+/* A copy between host memory and the device of a route. */
+struct client_copy {
+	const struct route *route;
+	struct copy_request request;
+	struct transfer transfer;
+	struct call call;
+};
+
+static CUresult move_inline(struct client_copy *client_copy, bool queued)
+{
+	const struct transfer *transfer = &client_copy->transfer;
+	bool contiguous = place_is_contiguous(&transfer->memory, &transfer->extent);
+	size_t size = extent_size(&transfer->extent);
+	void *bytes = contiguous ? (void *)transfer->memory.address : malloc(size);
+	struct call *call = &client_copy->call;
+	CUresult result = CUDA_SUCCESS;
+
+	if (!bytes)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (transfer->direction == UPLOAD) {
+		if (!contiguous)
+			place_gather(bytes, &transfer->memory, &transfer->extent, 0, size);
+		call->request[1] = (struct iovec){ bytes, size };
+		result = shared_map_mentioned(client_copy->route, bytes, size);
+	} else {
+		call->reply = bytes;
+		call->reply_size = size;
+	}
+
+	result = result ?: (queued ? call_queue : call_wait)(client_copy->route, call);
+	if (!contiguous) {
+		if (!result && transfer->direction == DOWNLOAD)
+			place_scatter(&transfer->memory, &transfer->extent, 0, bytes, size);
+		free(bytes);
+	}
+	return result;
+}
+
+/* A kernel may follow the addresses in an upload. */
+static CUresult search_source(const struct client_copy *client_copy)
+{
+	const struct place *from = &client_copy->transfer.memory;
+	const struct extent *extent = &client_copy->transfer.extent;
+	uint64_t size = extent_size(extent);
+	uint64_t step = place_is_contiguous(from, extent) ? size : extent->width;
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t offset = 0; offset < size && !result; offset += step)
+		result = shared_map_mentioned(client_copy->route,
+					      (void *)place_at(from, extent, offset).address, step);
+	return result;
+}
+
+static CUresult move_blocking(struct client_copy *client_copy)
+{
+	struct connection *connection = &client_copy->route->host->connection;
+	struct transfer *transfer = &client_copy->transfer;
+	bool is_contiguous = place_is_contiguous(&transfer->memory, &transfer->extent);
+	CUresult result;
+
+	transfer->is_searched = transfer->direction == UPLOAD && is_contiguous;
+	transfer_begin(connection, transfer);
+	client_copy->request.transfer = client_copy->transfer.id;
+	result = call_wait(client_copy->route, &client_copy->call);
+	transfer_end(connection, transfer);
+	if (result || transfer->direction != UPLOAD || (is_contiguous && !transfer->has_mentions))
+		return result;
+	return search_source(client_copy);
+}
+
+static CUresult move_gated(struct client_copy *client_copy)
+{
+	client_copy->transfer.context = client_copy->route->context->object.handle;
+	client_copy->request.transfer =
+		transfer_queue(&client_copy->route->host->connection, &client_copy->transfer);
+	if (!client_copy->request.transfer)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	/* A download changes what later uploads read, so they must not run ahead of it. */
+	client_copy->call.effects |=
+		CALL_GATED | (client_copy->transfer.direction == DOWNLOAD ? CALL_HOLDS : 0);
+	return call_queue(client_copy->route, &client_copy->call);
+}
+
+static CUresult move_waited(struct client_copy *client_copy, bool in_order, bool synchronises)
+{
+	const struct route *route = client_copy->route;
+	uint64_t start = route->host->connection.queued;
+	CUresult result;
+
+	client_copy->request.flags =
+		(in_order ? COPY_IN_ORDER : 0) |
+		(synchronises && client_copy->transfer.direction == UPLOAD ? COPY_SYNCHRONISES : 0);
+	client_copy->call.effects |= synchronises ? CALL_SYNCS : 0;
+	if (in_order || extent_size(&client_copy->request.extent) > INLINE_MAX_SIZE)
+		result = move_blocking(client_copy);
+	else
+		result = move_inline(client_copy, false);
+	if (!result && synchronises) {
+		stream_note_idle(route->stream, start);
+		route->stream->idle_at = client_copy->call.end;
+	}
+	return result;
+}
+
+CUresult copy_with_client(const struct route *route, const struct copy *copy)
+{
+	bool upload = is_on_device(copy->to.in.kind);
+	const struct side *here = upload ? &copy->from : &copy->to;
+	bool pinned = here->in.kind != MEMORY_PAGEABLE && !(upload && copy->source_is_transient);
+	bool may_change = upload && pinned && stream_may_be_held(route->stream);
+	struct client_copy client_copy = {
+		.route = route,
+		.request = { .stream = (uintptr_t)stream_remote(route->stream),
+			     .device = upload ? copy->to.place : copy->from.place,
+			     .extent = copy->extent },
+		.transfer = { .direction = upload ? UPLOAD : DOWNLOAD,
+			      .memory = here->place,
+			      .extent = copy->extent },
+		.call = { .number = upload ? OP_UPLOAD : OP_DOWNLOAD,
+			  .effects = CALL_WORKS,
+			  .request = { { &client_copy.request, sizeof(client_copy.request) } } },
+	};
+
+	if (copy->async && upload && !may_change && extent_size(&copy->extent) <= INLINE_MAX_SIZE)
+		return move_inline(&client_copy, true);
+	if (!copy->async || !pinned)
+		return move_waited(&client_copy, may_change, !copy->async || !upload);
+
+	if (!upload) {
+		client_copy.transfer.may_be_mailed = !shared_has_twins(route->host);
+		return move_gated(&client_copy)
+			       ?: shared_after_download(route, &client_copy.transfer);
+	}
+	/*
+	 * Its bytes may yet change, but the addresses that it holds now are the best guess. A
+	 * running kernel may be polling for a small one, and a large one travels while it is
+	 * searched.
+	 */
+	if (extent_size(&copy->extent) <= INLINE_MAX_SIZE)
+		return search_source(&client_copy) ?: move_gated(&client_copy);
+	return move_gated(&client_copy) ?: search_source(&client_copy);
+}
+
+static CUresult copy_on_host(const struct route *route, const struct copy *copy)
+{
+	const struct place *to = &copy->to.place, *from = &copy->from.place;
+	CUstream stream = stream_remote(route->stream);
+	CUDA_MEMCPY3D described;
+
+	if (place_is_contiguous(to, &copy->extent) && place_is_contiguous(from, &copy->extent))
+		return remote_cuMemcpyAsync(route, to->address, from->address,
+					    extent_size(&copy->extent), stream);
+	described = place_describe_copy(to, from, &copy->extent);
+	return remote_cuMemcpy3DAsync_v2(route, &described, stream);
+}
+
+/* The program can read the node back, so that says which sides are in host memory. */
+static CUresult capture_with_client(const struct route *route, const struct copy *copy)
+{
+	CUDA_MEMCPY3D node = place_describe_copy(&copy->to.place, &copy->from.place, &copy->extent);
+	bool upload = is_on_device(copy->to.in.kind);
+
+	if (upload) {
+		node.srcMemoryType = CU_MEMORYTYPE_HOST;
+		node.srcHost = (void *)node.srcDevice;
+		node.srcDevice = 0;
+		node.dstMemoryType = node.dstArray ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
+	} else {
+		node.dstMemoryType = CU_MEMORYTYPE_HOST;
+		node.dstHost = (void *)node.dstDevice;
+		node.dstDevice = 0;
+		node.srcMemoryType = node.srcArray ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_DEVICE;
+	}
+	return remote_cuMemcpy3DAsync_v2(route, &node, stream_remote(route->stream));
+}
+
+static CUresult capture(const struct route *route, struct copy *copy)
+{
+	/* A row must be no wider than the largest pitch. */
+	bool crosses = is_on_device(copy->to.in.kind) != is_on_device(copy->from.in.kind) &&
+		       copy->extent.width <= INT32_MAX;
+
+	return side_find_twin(route, &copy->to, &copy->extent) ?:
+	       side_find_twin(route, &copy->from, &copy->extent) ?:
+	       (crosses ? capture_with_client : copy_on_host)(route, copy) ?:
+	       (copy->async ? CUDA_SUCCESS : stream_synchronize(route));
+}
+
+/* Makes a side memory of this host if it has a twin here. Managed memory gets one. */
+static CUresult use_twin(const struct route *route, struct side *side, const struct side *other,
+			 bool *is_shared)
+{
+	bool other_is_here = other->in.kind == MEMORY_MANAGED ||
+			     (is_on_device(other->in.kind) && !is_on_other_host(route, other));
+	CUresult result = CUDA_SUCCESS;
+	uint64_t twin = 0;
+
+	if (side->in.kind == MEMORY_MANAGED)
+		result = shared_map(route, &side->in, side->place.address, &twin);
+	else if (side->in.kind != MEMORY_PAGEABLE && !is_on_device(side->in.kind) && other_is_here)
+		twin = shared_place_of(route->host, side->place.address);
+
+	*is_shared = twin;
+	if (twin) {
+		side->place.address = twin;
+		side->in = (struct allocation){ .kind = MEMORY_DEVICE,
+						.device = route->context->device };
+	}
+	return result;
+}
+
+static CUresult run_on_twins(struct route *route, struct copy *copy, bool shared_destination,
+			     bool shared_source)
+{
+	int device_sides = is_on_device(copy->to.in.kind) + is_on_device(copy->from.in.kind);
+	bool must_end = copy->async ? shared_source && copy->source_is_transient
+				    : shared_source || shared_destination;
+
+	/* Only the driver knows the bounds of an array. */
+	route->must_wait = copy->to.place.array || copy->from.place.array;
+
+	if (!device_sides || is_on_other_host(route, &copy->to) ||
+	    is_on_other_host(route, &copy->from))
+		return copy_cross_host(route, copy)
+			       ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
+	if (device_sides == 1)
+		return copy_with_client(route, copy);
+	return copy_on_host(route, copy) ?: (must_end ? stream_synchronize(route) : CUDA_SUCCESS);
+}
+
+static CUresult run(struct route *route, struct copy *copy)
+{
+	uint64_t destination = copy->to.place.address;
+	bool shared_destination, shared_source;
+
+	return use_twin(route, &copy->to, &copy->from, &shared_destination) ?:
+	       use_twin(route, &copy->from, &copy->to, &shared_source) ?:
+	       (shared_destination ? shared_before_write(route, destination) : CUDA_SUCCESS) ?:
+	       run_on_twins(route, copy, shared_destination, shared_source);
+}
+
+CUresult copy_run(struct copy *copy, CUstream stream)
+{
+	const struct extent *extent = &copy->extent;
+	struct route route = {};
+	CUresult result = route_stream(&route, &stream);
+
+	if (result || !extent->width || !extent->height || !extent->depth)
+		return result;
+	side_resolve_alias(&route, &copy->to);
+	side_resolve_alias(&route, &copy->from);
+	return side_classify(&route, &copy->to, extent) ?:
+	       side_classify(&route, &copy->from, extent) ?:
+	       (stream_is_capturing(&route) ? capture(&route, copy) : run(&route, copy));
+}

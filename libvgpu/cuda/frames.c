@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT
+/* Hands what a worker says unasked to the folder that it concerns. */
+#include "cuda/call/fault.h"
+#include "cuda/call/pace.h"
+#include "cuda/copy/direct.h"
+#include "cuda/objects/event.h"
+#include "cuda/shared/shared.h"
+#include "cuda/stream/callback.h"
+#include "frames.h"
+
+static bool receive_failure(struct connection *connection, const struct frame *frame)
+{
+	uint16_t number;
+
+	if (frame->length != sizeof(number) || !receive_bytes(connection, &number, sizeof(number)))
+		return false;
+	receive_credit(connection, frame);
+	call_failed_later(frame->id, number, frame->result);
+	return true;
+}
+
+static bool receive_milestone(struct connection *connection, const struct frame *frame)
+{
+	uint32_t count;
+
+	if (frame->length != sizeof(count) || !receive_bytes(connection, &count, sizeof(count)))
+		return false;
+	stream_reached(frame, count);
+	receive_credit(connection, frame);
+	return true;
+}
+
+static void note_complete(const struct frame *frame)
+{
+	struct stream *stream = object_find(HANDLE_STREAM, (void *)frame->id);
+
+	if (!frame->result && stream)
+		stream->idle_at = frame->offset;
+	else if (!frame->result)
+		event_complete((CUevent)frame->id, frame->offset);
+}
+
+static bool take_frame(struct connection *connection, const struct frame *frame)
+{
+	struct callback callback;
+
+	switch (frame->type) {
+	case FRAME_PASSED:
+		return receive_milestone(connection, frame);
+	case FRAME_COMPLETE:
+		note_complete(frame);
+		return !frame->length;
+	case FRAME_FAILED:
+		return receive_failure(connection, frame);
+	case FRAME_CHANGES:
+	case FRAME_IDLE:
+		return shared_receive(connection, frame);
+	case FRAME_HOST_FUNCTION:
+		callback = host_function_find(frame->offset);
+		return !frame->length &&
+		       callback_start(connection, &callback, frame->id, CUDA_SUCCESS);
+	case FRAME_PEER_LOST:
+		direct_link_lost(frame->id);
+		return !frame->length;
+	default:
+		return transfer_receive(connection, frame);
+	}
+}
+
+static bool has_mentions(struct connection *connection, const void *bytes, size_t size)
+{
+	return shared_is_mentioned(container_of(connection, struct host, connection), bytes, size);
+}
+
+const struct connection_ops host_connection_ops = {
+	.precede_calls = shared_precede_calls,
+	.has_twins = shared_is_in_use,
+	.take_frame = take_frame,
+	.start_callback = callback_start,
+	.has_mentions = has_mentions,
+};

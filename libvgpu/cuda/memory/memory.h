@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef VGPU_CUDA_MEMORY_MEMORY_H
+#define VGPU_CUDA_MEMORY_MEMORY_H
+
+#include "cuda/call/route.h"
+#include "cuda/objects/allocation.h"
+
+/*
+ * What lies at @address, checked for @size bytes. For a device address that no call has returned,
+ * this asks the host of @route.
+ */
+CUresult memory_classify(const struct route *route, uint64_t address, uint64_t size,
+			 struct allocation *found);
+
+/* Adds device memory to the map, having claimed its addresses for its host. */
+CUresult memory_record(struct allocation allocation);
+/* The same, for a kind that belongs to no context. */
+CUresult memory_adopt(struct device *device, uint64_t start, uint64_t size, enum memory_kind kind);
+
+CUresult pointer_ask(const struct route *route, CUpointer_attribute attribute, uint64_t address,
+		     uint64_t *value);
+
+/* Frees the pinned memory of a context that is closed. */
+void host_memory_drop(const struct context *context, bool wait);
+
+#endif

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT
+#include <stdatomic.h>
+
+#include "api/remote.h"
+#include "cuda/objects/settings.h"
+#include "module.h"
+
+enum setting_kind {
+	ATTRIBUTE,
+	CACHE_CONFIG,
+	BANK_SIZE,
+};
+
+struct setting {
+	void *function; /* or kernel */
+	enum setting_kind kind;
+	CUfunction_attribute attribute;
+	int value;
+	LIST_ENTRY(setting) siblings;
+};
+
+/* Needs signatures_in_use. */
+static CUresult make_settings(const struct route *route, struct settings **settings)
+{
+	const struct function *function = function_find(route->function);
+	struct settings *all, *none = NULL;
+
+	if (!function)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (!function->signature->settings) {
+		all = calloc(machine.device_count, sizeof(*all));
+		if (!all)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		if (!atomic_compare_exchange_strong(&function->signature->settings, &none, all))
+			free(all);
+	}
+	*settings = settings_find(route->function, route_device_of(route));
+	return CUDA_SUCCESS;
+}
+
+void settings_free(struct signature *signature)
+{
+	struct settings *all = signature->settings;
+	struct setting *setting;
+
+	for (unsigned int i = 0; all && i < machine.device_count; i++) {
+		while ((setting = LIST_FIRST(&all[i].list))) {
+			LIST_REMOVE(setting, siblings);
+			free(setting);
+		}
+	}
+	free(all);
+}
+
+static uint64_t hash_setting(const struct route *route, const struct setting *setting)
+{
+	const uint64_t words[] = { setting->value, setting->attribute, setting->kind,
+				   (uintptr_t)setting->function, route_device_of(route)->ordinal };
+
+	return memo_hash(0, words, sizeof(words));
+}
+
+/* Also drops the settings of functions that ended with their contexts. */
+static struct setting *find_replaced(struct settings *settings, const struct setting *wanted)
+{
+	struct setting *next = LIST_FIRST(&settings->list), *setting;
+
+	while ((setting = next)) {
+		next = LIST_NEXT(setting, siblings);
+		if (setting->function == wanted->function && setting->kind == wanted->kind &&
+		    setting->attribute == wanted->attribute)
+			return setting;
+		if (!function_find(setting->function)) {
+			LIST_REMOVE(setting, siblings);
+			free(setting);
+		}
+	}
+	return NULL;
+}
+
+/* The hashes of the settings. */
+struct change {
+	uint64_t before;
+	uint64_t after;
+};
+
+static CUresult begin_change(const struct route *route, const struct setting *wanted,
+			     struct change *change)
+{
+	struct settings *settings;
+	struct setting *replaced;
+	CUresult result;
+
+	pthread_rwlock_rdlock(&signatures_in_use);
+	result = make_settings(route, &settings);
+	if (!result) {
+		replaced = find_replaced(settings, wanted);
+		change->before = settings->hash;
+		change->after = change->before + hash_setting(route, wanted) -
+				(replaced ? hash_setting(route, replaced) : 0);
+		if (change->after != change->before)
+			settings->version |= 1;
+	}
+	pthread_rwlock_unlock(&signatures_in_use);
+	return result;
+}
+
+/* @accepted is NULL if the driver refused. Returns what is left to free. */
+static struct setting *end_change(const struct route *route, struct setting *accepted,
+				  const struct change *change)
+{
+	struct setting *unused = accepted;
+	struct settings *settings;
+
+	pthread_rwlock_rdlock(&signatures_in_use);
+	settings = settings_find(route->function, route_device_of(route));
+	if (settings && accepted) {
+		unused = find_replaced(settings, accepted);
+		if (unused)
+			LIST_REMOVE(unused, siblings);
+		LIST_INSERT_HEAD(&settings->list, accepted, siblings);
+		settings->hash = change->after;
+	}
+	if (settings)
+		settings->version++;
+	pthread_rwlock_unlock(&signatures_in_use);
+	return unused;
+}
+
+static CUresult send_setting(const struct route *route, const struct setting *setting)
+{
+	bool of_kernel = handle_kind((uintptr_t)setting->function) == HANDLE_KERNEL;
+	CUdevice device = route_device_of(route)->remote;
+	void *function = setting->function;
+	int value = setting->value;
+
+	if (setting->kind == BANK_SIZE)
+		return remote_cuFuncSetSharedMemConfig(route, function, value);
+	if (setting->kind == CACHE_CONFIG)
+		return of_kernel ? remote_cuKernelSetCacheConfig(route, function, value, device)
+				 : remote_cuFuncSetCacheConfig(route, function, value);
+	return of_kernel ? remote_cuKernelSetAttribute(route, setting->attribute, value, function,
+						       device)
+			 : remote_cuFuncSetAttribute(route, function, setting->attribute, value);
+}
+
+/* A change that the driver has accepted once is queued from then on, like a launch. */
+static CUresult apply(struct route *route, struct setting **setting)
+{
+	struct change change;
+	CUresult result = begin_change(route, *setting, &change);
+	uint64_t hash;
+
+	if (result || change.after == change.before)
+		return result;
+	hash = memo_hash(0, &change, sizeof(change));
+	route->must_wait = !memo_is_accepted(&route->host->memo, hash);
+	result = send_setting(route, *setting);
+	if (!result && route->must_wait)
+		memo_accept(&route->host->memo, hash);
+
+	if (result)
+		end_change(route, NULL, &change);
+	else
+		*setting = end_change(route, *setting, &change);
+	return result;
+}
+
+static CUresult set(struct route *route, enum setting_kind kind, CUfunction_attribute attribute,
+		    int value)
+{
+	struct setting *setting = malloc(sizeof(*setting));
+	CUresult result;
+
+	if (!setting)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*setting = (struct setting){ route->function, kind, attribute, value, {} };
+	pthread_mutex_lock(&route->host->locks.settings);
+	result = apply(route, &setting);
+	pthread_mutex_unlock(&route->host->locks.settings);
+	free(setting);
+	return result;
+}
+
+static CUresult set_of_function(CUfunction function, enum setting_kind kind,
+				CUfunction_attribute attribute, int value)
+{
+	struct route route = {};
+
+	return route_current(&route) ?:
+	       route_function(&route, &function) ?:
+	       set(&route, kind, attribute, value);
+}
+
+static CUresult set_of_kernel(CUkernel kernel, CUdevice device, enum setting_kind kind,
+			      CUfunction_attribute attribute, int value)
+{
+	struct route route = {};
+
+	return route_device(&route, &device) ?:
+	       route_kernel(&route, &kernel) ?:
+	       set(&route, kind, attribute, value);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+	return set_of_function(function, ATTRIBUTE, attribute, value);
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache config)
+{
+	return set_of_function(function, CACHE_CONFIG, 0, config);
+}
+
+CUresult cuFuncSetSharedMemConfig(CUfunction function, CUsharedconfig config)
+{
+	return set_of_function(function, BANK_SIZE, 0, config);
+}
+
+CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel,
+			      CUdevice device)
+{
+	return set_of_kernel(kernel, device, ATTRIBUTE, attribute, value);
+}
+
+CUresult cuKernelSetCacheConfig(CUkernel kernel, CUfunc_cache config, CUdevice device)
+{
+	return set_of_kernel(kernel, device, CACHE_CONFIG, 0, config);
+}

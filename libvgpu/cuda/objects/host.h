@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* The hosts and GPUs of this process. cuInit makes them, and they last. */
+#ifndef VGPU_CUDA_OBJECTS_HOST_H
+#define VGPU_CUDA_OBJECTS_HOST_H
+
+#include "api/operation.h"
+#include "cuda/transport/connection.h"
+#include "link/pool.h"
+#include "memo.h"
+#include "share.h"
+
+/* Each is held while its host answers, so one for all hosts would let a slow one stall the rest. */
+struct host_locks {
+	pthread_mutex_t primaries; /* recursive: closing one runs destructors, which call back */
+	pthread_mutex_t variables;
+	pthread_mutex_t settings; /* of functions */
+	pthread_mutex_t pairs;	  /* for its share of cross_host_queue()'s calls */
+};
+
+struct host {
+	unsigned int index;
+	uint64_t features; /* those that both ends have */
+	struct slices slices;
+	struct connection connection;
+	struct host_locks locks;
+	struct memo memo;
+	struct shared shared;
+	_Atomic unsigned int captures; /* going on in its streams */
+};
+
+struct device {
+	CUdevice ordinal;
+	struct host *host;
+	CUdevice remote; /* what the worker calls it */
+	struct device_facts facts;
+	struct context *primary;
+};
+
+extern struct machine {
+	_Atomic bool ready; /* cuInit has succeeded, and not in a parent */
+	unsigned int host_count;
+	struct host *hosts;
+	unsigned int device_count;
+	struct device *devices;
+	struct device *first_present; /* for calls that name none; others' hosts may have failed */
+	uint64_t timeout_ns;	      /* VGPU_CONNECT_TIMEOUT */
+	bool launches_block;	      /* CUDA_LAUNCH_BLOCKING */
+	bool loads_eagerly;	      /* CUDA_MODULE_LOADING */
+	bool shares_pinned;	      /* VGPU_SHARE_PINNED */
+} machine;
+
+/* Whether this thread may call the driver now. Nothing else here may be used unless it may. */
+CUresult library_ready(void);
+
+CUresult device_find(CUdevice ordinal, struct device **device);
+/* CU_DEVICE_INVALID for one that the program cannot see. */
+CUdevice device_from_remote(const struct host *host, CUdevice remote);
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_host(each)                                                                        \
+	for (struct host *each = machine.hosts; each < machine.hosts + machine.host_count; each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#endif

@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: MIT
+#include "program.h"
+#include "settings.h"
+
+pthread_rwlock_t signatures_in_use = PTHREAD_RWLOCK_INITIALIZER;
+
+struct function *function_find(const void *handle)
+{
+	return object_find(HANDLE_FUNCTION, handle) ?: object_find(HANDLE_KERNEL, handle);
+}
+
+const char *function_name(const void *handle)
+{
+	const struct function *function = function_find(handle);
+
+	return function ? function->signature->name : NULL;
+}
+
+struct settings *settings_find(const void *handle, const struct device *device)
+{
+	const struct function *function = function_find(handle);
+	struct settings *all = function ? function->signature->settings : NULL;
+
+	return all ? &all[device->ordinal] : NULL;
+}

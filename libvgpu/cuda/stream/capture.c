@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT
+/*
+ * While a host has a capture going on, all work for its streams is waited, so the driver there
+ * judges each call. The modes are about the program's threads, which only the client knows: the
+ * worker always captures in the relaxed mode.
+ */
+#include <string.h>
+
+#include "api/remote.h"
+#include "capture.h"
+#include "cuda/call/call.h"
+#include "cuda/call/capturing.h"
+#include "cuda/objects/this_thread.h"
+#include "graph_storage.h"
+
+struct capture {
+	struct route route;
+	CUstreamCaptureMode mode;
+	pthread_t thread;
+	bool makes_graph;
+	LIST_ENTRY(capture) others;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, capture) captures;
+static _Atomic unsigned int capture_count;
+
+static bool forbids(const struct capture *capture)
+{
+	if (capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED ||
+	    this_thread.capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+		return false;
+	return pthread_equal(capture->thread, pthread_self()) ||
+	       (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+		this_thread.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+CUresult capture_permits(void)
+{
+	CUresult result = CUDA_SUCCESS;
+	struct capture *capture;
+
+	if (likely(!capture_count))
+		return CUDA_SUCCESS;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(capture, &captures, others) {
+		if (!forbids(capture))
+			continue;
+		/* No mode allows a query of the stream itself, so this invalidates its capture. */
+		remote_cuStreamQuery(&capture->route, stream_remote(capture->route.stream));
+		result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	}
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+void captures_forget(const struct context *context, const struct stream *stream)
+{
+	if (likely(!capture_count))
+		return;
+
+	pthread_mutex_lock(&lock);
+	for (struct capture *capture = LIST_FIRST(&captures), *next; capture; capture = next) {
+		next = LIST_NEXT(capture, others);
+		if (capture->route.context != context && capture->route.stream != stream)
+			continue;
+		capture->route.host->captures--;
+		capture_count--;
+		graphs_count(-1);
+		LIST_REMOVE(capture, others);
+		free(capture);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+		      const CUgraphNode *dependencies, const CUgraphEdgeData *edges, size_t count)
+{
+	const CUstreamCaptureMode relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
+	struct capture *capture;
+	struct route route = {};
+	CUresult result = route_stream(&route, &stream) ?: require((unsigned int)mode <= relaxed);
+
+	if (result)
+		return result;
+	capture = malloc(sizeof(*capture));
+	if (!capture)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+
+	/* Counted first, so that no mark is recorded in it. */
+	route.host->captures++;
+	result = graph ? remote_cuStreamBeginCaptureToGraph(&route, stream, graph, dependencies,
+							    edges, count, relaxed)
+		       : remote_cuStreamBeginCapture_v2(&route, stream, relaxed);
+	if (result) {
+		route.host->captures--;
+		free(capture);
+		return result;
+	}
+
+	*capture = (struct capture){ route, mode, pthread_self(), !graph, {} };
+	graphs_count(1);
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&captures, capture, others);
+	capture_count++;
+	pthread_mutex_unlock(&lock);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+	return begin(stream, mode, NULL, NULL, NULL, 0);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream)
+{
+	return cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
+				     const CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+				     size_t count, CUstreamCaptureMode mode)
+{
+	return library_ready() ?: require(graph) ?: begin(stream, mode, graph, dependencies, edges, count);
+}
+
+static struct capture begun_in(const struct stream *stream)
+{
+	struct capture *capture, found = { .mode = CU_STREAM_CAPTURE_MODE_RELAXED };
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(capture, &captures, others)
+		if (capture->route.stream == stream)
+			found = *capture;
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+	struct route route = {};
+	struct capture capture;
+	CUgraph made = NULL;
+	CUresult result = route_stream(&route, &stream);
+
+	if (result)
+		return result;
+	capture = begun_in(route.stream);
+	if (capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+	    !pthread_equal(capture.thread, pthread_self()))
+		return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+
+	result = remote_cuStreamEndCapture(&route, stream, &made);
+	if (made && capture.makes_graph)
+		graphs_count(1);
+	if (!result || !stream_is_capturing(&route))
+		captures_forget(NULL, route.stream);
+	if (graph)
+		*graph = made;
+	return result;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+	struct route route = {};
+
+	return route_stream(&route, &stream) ?: require(status) ?: stream_capture_status(&route, status);
+}
+
+/* The reply holds the arrays, and lasts as long as the driver's own would. */
+static CUresult ask_info(const struct route *route, CUstream stream,
+			 const struct capture_info_reply **info)
+{
+	const size_t edge_size = sizeof(CUgraphNode) + sizeof(CUgraphEdgeData);
+	struct call call = { .number = OP_CAPTURE_INFO,
+			     .request = { { &stream, sizeof(stream) } } };
+	CUresult result = call_wait(route, &call);
+	void *kept;
+
+	*info = call.reply;
+	if (!result && (call.reply_size < sizeof(**info) ||
+			call.reply_size != sizeof(**info) + (*info)->count * edge_size))
+		result = CUDA_ERROR_UNKNOWN;
+	kept = result ? NULL : graph_keep(route->stream->object.handle, call.reply_size);
+	*info = kept ? memcpy(kept, call.reply, call.reply_size) : NULL;
+	free(call.reply);
+	return result ?: (kept ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+				   CUgraph *graph, const CUgraphNode **dependencies,
+				   const CUgraphEdgeData **edges, size_t *count)
+{
+	const struct capture_info_reply *info;
+	const CUgraphEdgeData *edge_data;
+	const CUgraphNode *nodes;
+	struct route route = {};
+	CUresult result = route_stream(&route, &stream) ?:
+			  require(dependencies || !edges) ?:
+			  give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+
+	if (result || likely(!route.host->captures))
+		return result;
+	result = ask_info(&route, stream, &info);
+	if (result)
+		return result;
+
+	nodes = (const CUgraphNode *)(info + 1);
+	edge_data = (const CUgraphEdgeData *)(nodes + info->count);
+	for (uint32_t i = 0; dependencies && !edges && i < info->count; i++)
+		if (memcmp(&edge_data[i], &(CUgraphEdgeData){}, sizeof(*edge_data)) != 0)
+			return CUDA_ERROR_LOSSY_QUERY;
+
+	*status = info->status;
+	give(id, info->id);
+	give(graph, info->graph);
+	give(dependencies, nodes);
+	give(edges, edge_data);
+	give(count, info->count);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+				   CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
+{
+	return cuStreamGetCaptureInfo_v3(stream, status, id, graph, dependencies, NULL, count);
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)
+{
+	return cuStreamGetCaptureInfo_v3(stream, status, id, NULL, NULL, NULL, NULL);
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *dependencies, size_t count,
+					   unsigned int flags)
+{
+	return cuStreamUpdateCaptureDependencies_v2(stream, dependencies, NULL, count, flags);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	CUstreamCaptureMode previous = this_thread.capture_mode;
+	CUresult result =
+		library_ready()
+			?: require(mode && (unsigned int)*mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+
+	if (result)
+		return result;
+	this_thread.capture_mode = *mode;
+	*mode = previous;
+	return CUDA_SUCCESS;
+}

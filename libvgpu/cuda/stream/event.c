@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+#include "api/remote.h"
+#include "capture.h"
+#include "cross_host.h"
+#include "cuda/call/query.h"
+#include "cuda/objects/event.h"
+#include "event.h"
+
+CUresult event_create(const struct route *route, unsigned int flags, CUevent *created)
+{
+	struct event *event = object_new(struct event, HANDLE_EVENT, route->context);
+	CUresult result;
+
+	if (!event)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	event->loose = event->interprocess = flags & CU_EVENT_INTERPROCESS;
+	result = remote_cuEventCreate(route, handle_of(event), flags);
+	if (result)
+		object_destroy(&event->object);
+	else
+		*created = handle_of(event);
+	return result;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *opened, CUipcEventHandle handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = route_current(&route) ?: require(opened);
+
+	if (result)
+		return result;
+	event = object_new(struct event, HANDLE_EVENT, route.context);
+	if (!event)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	event->loose = event->interprocess = true;
+	result = remote_cuIpcOpenEventHandle(&route, handle_of(event), handle);
+	if (result)
+		object_destroy(&event->object);
+	else
+		*opened = handle_of(event);
+	return result;
+}
+
+static CUresult find(struct route *route, CUevent handle, struct event **event)
+{
+	*event = object_find(HANDLE_EVENT, handle);
+	return library_ready()
+		       ?: (*event ? route_into(route, (*event)->object.context)
+				  : CUDA_ERROR_INVALID_HANDLE);
+}
+
+CUresult route_event(struct route *route, CUevent *handle)
+{
+	struct event *event;
+
+	return find(route, *handle, &event);
+}
+
+CUresult cuEventCreate(CUevent *created, unsigned int flags)
+{
+	const unsigned int known =
+		CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
+	struct route route = {};
+
+	return route_current(&route) ?:
+	       require(created && !(flags & ~known)) ?:
+	       require(!(flags & CU_EVENT_INTERPROCESS) || flags & CU_EVENT_DISABLE_TIMING) ?:
+	       event_create(&route, flags, created);
+}
+
+CUresult cuEventDestroy_v2(CUevent handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = find(&route, handle, &event);
+
+	if (result)
+		return result;
+	result = remote_cuEventDestroy_v2(&route, handle);
+	object_destroy(&event->object);
+	return result;
+}
+
+CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned int flags)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = route_stream(&route, &stream) ?: find(&route, handle, &event);
+
+	if (result)
+		return result;
+	if (context_root(event->object.context) != context_root(route.context))
+		return CUDA_ERROR_INVALID_HANDLE;
+
+	/* Another process may be told of the record as soon as this returns. */
+	route.must_wait = flags || event->interprocess;
+	event->loose |= flags != 0;
+	result = flags ? remote_cuEventRecordWithFlags(&route, handle, stream, flags)
+		       : remote_cuEventRecord(&route, handle, stream);
+	/* Counted once it has its place, so that a query cannot see it complete too soon. */
+	event->records++;
+	return result;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream)
+{
+	return cuEventRecordWithFlags(handle, stream, CU_EVENT_RECORD_DEFAULT);
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = route_context(&route, &context) ?: find(&route, handle, &event);
+
+	if (result)
+		return result;
+	result = remote_cuCtxRecordEvent(&route, context, handle);
+	event->records++;
+	return result;
+}
+
+CUresult cuEventQuery(CUevent handle)
+{
+	struct query_request request = { .remote = (uintptr_t)handle };
+	struct route route = {};
+	struct event *event;
+	CUresult result = find(&route, handle, &event) ?: capture_permits();
+	bool pending;
+
+	if (result)
+		return result;
+	request.token = event->records;
+	if (!event->loose) {
+		request.object = request.remote;
+		pending = query_is_pending(&route, &event->query, request.token);
+		if (request.token == event->records_complete)
+			return call_answer_locally(&route, CUDA_SUCCESS);
+		if (pending)
+			return call_answer_locally(&route, CUDA_ERROR_NOT_READY);
+	}
+	result = query_ask(&route, &event->query, &request);
+	if (!result)
+		event_complete(handle, request.token);
+	return result;
+}
+
+CUresult cuEventSynchronize(CUevent handle)
+{
+	struct route route = {};
+	struct event *event;
+	CUresult result = find(&route, handle, &event) ?: capture_permits();
+	uint64_t records;
+
+	if (result)
+		return result;
+	records = event->records;
+	result = remote_cuEventSynchronize(&route, handle);
+	if (!result)
+		event_complete(handle, records);
+	return result;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned int flags)
+{
+	struct route route = {}, event_route = {};
+	struct event *event;
+	CUresult result = route_stream(&route, &stream) ?: find(&event_route, handle, &event);
+
+	if (result)
+		return result;
+	route.must_wait = flags || event->interprocess;
+	if (event_route.host == route.host)
+		return remote_cuStreamWaitEvent(&route, stream, handle, flags);
+	if (flags || (event->records == event->records_complete && !event->loose))
+		return require(!flags);
+	return cross_host_wait_event(&route, &event_route, handle);
+}
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent handle)
+{
+	struct route route = {}, event_route = {};
+	CUresult result = route_context(&route, &context) ?: route_event(&event_route, &handle);
+
+	if (result || event_route.host != route.host)
+		return result ?: cross_host_wait_event_in_context(&route, handle);
+	result = remote_cuCtxWaitEvent(&route, context, handle);
+	route.context->all_streams_held_before = route.host->connection.queued;
+	return result;
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: MIT
+/* The call ring. A batch leaves with a waited call, when it is large, or at the flusher's tick. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "api/operation.h"
+#include "base/log.h"
+#include "base/mirror.h"
+#include "base/thread.h"
+#include "base/valgrind.h"
+#include "connection.h"
+#include "link/durable.h"
+#include "link/redial.h"
+
+#define BATCH_SIZE (32 * KIB)
+/* Each batch then costs a search for changes, which the flusher's tick can make on another core. */
+#define BATCH_SIZE_WITH_TWINS (CALL_RING_SIZE / 4)
+#define CACHE_LINE_SIZE 64
+#define PREFETCH_DISTANCE KIB
+#define TICK_NS (50 * NSEC_PER_USEC)
+#define LONGEST_TICK_NS (400 * NSEC_PER_USEC)
+#define IDLE_BEFORE_PARKING_NS NSEC_PER_MSEC
+
+static void lose(struct connection *connection, const char *cause, const char *cure)
+{
+	if (atomic_exchange(&connection->lost, true))
+		return;
+	vgpu_log("lost the GPUs of %s: %s; %s, then start the program again", connection->name,
+		 cause, cure);
+	connection->link->ops->shutdown(connection->link);
+}
+
+void connection_give_up(struct connection *connection)
+{
+	connection->lost = true;
+	connection->link->ops->shutdown(connection->link);
+}
+
+void connection_lose(struct connection *connection, const char *reason)
+{
+	lose(connection, reason, "see vgpud's log there");
+}
+
+void connection_lose_link(struct connection *connection, int error)
+{
+	if (error == -ENODEV)
+		lose(connection, "they were detached, or this machine's adapter was removed",
+		     "attach them");
+	else if (error == -ETIME)
+		lose(connection, vgpu_link_explain(error), "check that host and the network");
+	else if (error == -EBADF)
+		lose(connection, vgpu_link_explain(error),
+		     "choose tls or tcp, to a host that has a grace period");
+	else
+		connection_lose(connection, vgpu_link_explain(error));
+}
+
+static bool send_in_turn(struct connection *connection, struct frame *frame, const void *payload,
+			 bool lent)
+{
+	struct iovec parts[] = { { frame, sizeof(*frame) }, { (void *)payload, frame->length } };
+	struct vgpu_link *link = connection->link;
+	int error = (lent ? vgpu_link_lend : link->ops->send)(link, parts, frame->length ? 2 : 1);
+
+	if (error)
+		connection_lose_link(connection, error);
+	return !error;
+}
+
+bool connection_send(struct connection *connection, struct frame frame, const void *payload)
+{
+	bool sent;
+
+	turnstile_enter(&connection->sending);
+	sent = send_in_turn(connection, &frame, payload, false);
+	turnstile_leave(&connection->sending);
+	if (unlikely(receive_awaits_receipt(connection)))
+		receive_attend(connection);
+	return sent;
+}
+
+bool connection_lend(struct connection *connection, struct frame frame, const void *payload,
+		     uint64_t *until)
+{
+	bool sent;
+
+	turnstile_enter(&connection->sending);
+	sent = send_in_turn(connection, &frame, payload, true);
+	*until = vgpu_link_sent(connection->link);
+	turnstile_leave(&connection->sending);
+	return sent;
+}
+
+static void flush(struct connection *connection)
+{
+	uint64_t end = connection->queued;
+
+	connection->ops->precede_calls(connection);
+	turnstile_enter(&connection->sending);
+	while (connection->sent < end) {
+		struct frame frame = { .type = FRAME_CALLS,
+				       .length = MIN(end - connection->sent, FRAME_MAX_PAYLOAD),
+				       .offset = connection->sent };
+
+		valgrind_accept(connection->ring + frame.offset % CALL_RING_SIZE, frame.length);
+		/* The ring keeps calls until there is credit, which shows that they arrived. */
+		send_in_turn(connection, &frame, connection->ring + frame.offset % CALL_RING_SIZE,
+			     true);
+		connection->sent += frame.length;
+	}
+	turnstile_leave(&connection->sending);
+}
+
+static void park_flusher(struct connection *connection)
+{
+	pthread_mutex_lock(&connection->queue_lock);
+	connection->flusher_parked = connection->sent == connection->queued;
+	while (connection->flusher_parked)
+		pthread_cond_wait(&connection->flusher_woken, &connection->queue_lock);
+	pthread_mutex_unlock(&connection->queue_lock);
+}
+
+/* For calls that no caller waits for, and that may have the worker speak. */
+static void flush_unattended(struct connection *connection)
+{
+	flush(connection);
+	receive_attend(connection);
+}
+
+/* A tick takes a core from somebody, so ticks grow rarer while callers send their own batches. */
+static void tick_until_idle(struct connection *connection)
+{
+	for (uint64_t tick = TICK_NS, idle = 0; idle < IDLE_BEFORE_PARKING_NS;) {
+		uint64_t sent = connection->sent, full_batches = connection->full_batches;
+		struct timespec nap = vgpu_timespec(tick);
+
+		nanosleep(&nap, NULL);
+		idle = sent == connection->queued ? idle + tick : 0;
+		if (full_batches == connection->full_batches &&
+		    connection->sent < connection->queued) {
+			flush_unattended(connection);
+			tick = TICK_NS;
+		} else if (!idle) {
+			tick = MIN(tick + tick / 4, LONGEST_TICK_NS);
+		}
+	}
+}
+
+static void *run_flusher(void *argument)
+{
+	struct connection *connection = argument;
+
+	prctl(PR_SET_TIMERSLACK, TICK_NS / 10);
+	while (!connection->lost) {
+		park_flusher(connection);
+		tick_until_idle(connection);
+	}
+	return NULL;
+}
+
+int connection_open(struct connection *connection, const struct connection_ops *ops,
+		    struct vgpu_link *link, const char *name)
+{
+	*connection = (struct connection){
+		.ops = ops,
+		.link = link ?: &vgpu_no_link,
+		.lost = !link,
+		.name = name,
+		.queue_lock = PTHREAD_MUTEX_INITIALIZER,
+		.ring = vgpu_mirror_map(CALL_RING_SIZE),
+		.flusher_woken = PTHREAD_COND_INITIALIZER,
+		.sending = TURNSTILE_INITIALIZER,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.listener_woken = PTHREAD_COND_INITIALIZER,
+	};
+	TAILQ_INIT(&connection->waiters);
+	TAILQ_INIT(&connection->transfers);
+	TAILQ_INIT(&connection->spare_transfers);
+
+	if (!link)
+		return -1;
+	if (!connection->ring || vgpu_thread_start("vgpu-flush", run_flusher, connection) ||
+	    vgpu_thread_start("vgpu-listen", receive_listen, connection)) {
+		connection_lose(connection, "this process has no memory or threads to spare");
+		return -1;
+	}
+	return 0;
+}
+
+CUresult connection_stall(struct connection *connection, struct waiter *waiter)
+{
+	receive_poll(connection);
+	if (waiter->is_over(waiter))
+		return CUDA_SUCCESS;
+
+	receive_add_waiter(connection, waiter);
+	flush(connection);
+	connection_send(connection, (struct frame){ .type = FRAME_STALLED }, NULL);
+	return receive_await(connection, waiter);
+}
+
+struct credit_waiter {
+	struct waiter waiter;
+	const struct connection *connection;
+	uint64_t credit;
+};
+
+static bool has_credit(const struct waiter *waiter)
+{
+	const struct credit_waiter *wanted = (const void *)waiter;
+
+	return wanted->connection->credit >= wanted->credit;
+}
+
+static CUresult make_room(struct connection *connection, uint64_t end)
+{
+	if (unlikely(connection->lost))
+		return CONNECTION_LOST;
+	if (likely(end - connection->credit <= CALL_RING_SIZE))
+		return CUDA_SUCCESS;
+	return connection_stall(connection,
+				&(struct credit_waiter){ .waiter.is_over = has_credit,
+							 .connection = connection,
+							 .credit = end - CALL_RING_SIZE }
+					 .waiter);
+}
+
+static void write_call(char *place, const struct call_header *header, const struct call *call)
+{
+	place = mempcpy(place, header, sizeof(*header));
+	for (size_t i = 0; i < ARRAY_SIZE(call->request); i++)
+		if (call->request[i].iov_len)
+			place = mempcpy(place, call->request[i].iov_base, call->request[i].iov_len);
+}
+
+/* The ring is larger than a core's cache, and an unlock waits for the stores before it. */
+static void prefetch_next_call(const char *end, size_t size)
+{
+	for (size_t at = 0; at < MIN(size, PREFETCH_DISTANCE); at += CACHE_LINE_SIZE)
+		__builtin_prefetch(end + PREFETCH_DISTANCE - at, 1);
+}
+
+static CUresult append(struct connection *connection, uint64_t context, struct call *call,
+		       struct waiter *waiter)
+{
+	struct call_header header = { .number = call->number,
+				      .flags = call->flags | (waiter ? CALL_WAITED : 0),
+				      .context = context };
+	size_t size = sizeof(header);
+	CUresult result;
+
+	for (size_t i = 0; i < ARRAY_SIZE(call->request); i++)
+		size += call->request[i].iov_len;
+	if (unlikely(size > CALL_MAX_SIZE))
+		return CUDA_ERROR_INVALID_VALUE;
+	header.size = size;
+	size = ALIGN_UP(size, CALL_ALIGNMENT);
+
+	pthread_mutex_lock(&connection->queue_lock);
+	call->id = connection->queued;
+	call->end = call->id + size;
+	if (unlikely(call->only_at && call->only_at != call->id))
+		result = CUDA_ERROR_NOT_READY;
+	else
+		result = make_room(connection, call->end);
+	if (likely(!result)) {
+		write_call(connection->ring + call->id % CALL_RING_SIZE, &header, call);
+		if (waiter)
+			receive_add_waiter(connection, waiter);
+		if (call->effects & (CALL_WORKS | CALL_HOLDS))
+			atomic_store_explicit(&connection->work_end, call->end,
+					      memory_order_relaxed);
+		atomic_store_explicit(&connection->queued, call->end, memory_order_release);
+	}
+	if (unlikely(connection->flusher_parked && !waiter)) {
+		connection->flusher_parked = false;
+		pthread_cond_signal(&connection->flusher_woken);
+	}
+	pthread_mutex_unlock(&connection->queue_lock);
+	prefetch_next_call(connection->ring + call->end % CALL_RING_SIZE, size);
+	return result;
+}
+
+static bool fills_a_batch(struct connection *connection, const struct call *call)
+{
+	uint64_t sent = connection->sent;
+
+	return call->id >= sent + BATCH_SIZE && (!connection->ops->has_twins(connection) ||
+						 call->id >= sent + BATCH_SIZE_WITH_TWINS);
+}
+
+CUresult connection_queue(struct connection *connection, uint64_t context, struct call *call)
+{
+	CUresult result = append(connection, context, call, NULL);
+
+	if (!result && fills_a_batch(connection, call)) {
+		connection->full_batches++;
+		flush_unattended(connection);
+	}
+	return result;
+}
+
+CUresult connection_call(struct connection *connection, uint64_t context, struct call *call)
+{
+	struct waiter waiter = { .call = call };
+	CUresult result = append(connection, context, call, &waiter);
+
+	if (result)
+		return result;
+	if (call->number != OP_QUERY)
+		news_count++;
+	flush(connection);
+	return receive_await(connection, &waiter);
+}
+
+CUresult connection_call_ahead(struct connection *connection, uint64_t context, struct call *call)
+{
+	struct call_header header = { .size = sizeof(header) + call->request[0].iov_len,
+				      .number = call->number,
+				      .flags = CALL_WAITED,
+				      .context = context };
+	struct waiter waiter = { .call = call };
+	char bytes[CALL_AHEAD_MAX_SIZE];
+
+	call->id = UINT64_MAX;
+	write_call(bytes, &header, call);
+	receive_add_waiter(connection, &waiter);
+	connection_send(
+		connection,
+		(struct frame){ .type = FRAME_CALL_AHEAD, .length = header.size, .id = call->id },
+		bytes);
+	return receive_await(connection, &waiter);
+}

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A waiting caller reads the link itself, so that a round trip wakes no other thread. While it
+ * does, it serves whatever comes for the others, and when it leaves it wakes a successor.
+ */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/racy.h"
+#include "cuda/util/trace.h"
+#include "link/durable.h"
+#include "transfer.h"
+
+_Atomic uint64_t news_count = 1;
+
+bool receive_bytes(struct connection *connection, void *buffer, size_t length)
+{
+	int error = length ? connection->link->ops->receive(connection->link, buffer, length) : 0;
+
+	if (error)
+		connection_lose_link(connection, error);
+	return !error;
+}
+
+static void wake(struct waiter *waiter, CUresult result)
+{
+	waiter->result = result;
+	waiter->done = true;
+	pthread_cond_signal(&waiter->woken);
+}
+
+/* Returns the waiter of call @id, if @frame is a reply. */
+static struct waiter *take_credit(struct connection *connection, const struct frame *frame)
+{
+	struct waiter *waiter, *caller = NULL;
+
+	pthread_mutex_lock(&connection->lock);
+	connection->credit = MAX(connection->credit, MIN(frame->offset, connection->queued));
+	TAILQ_FOREACH(waiter, &connection->waiters, others) {
+		if (!waiter->call && waiter->is_over(waiter))
+			wake(waiter, CUDA_SUCCESS);
+		else if (waiter->call && waiter->call->id == frame->id && !waiter->done)
+			caller = waiter;
+	}
+	pthread_mutex_unlock(&connection->lock);
+	return caller;
+}
+
+void receive_credit(struct connection *connection, const struct frame *frame)
+{
+	take_credit(connection, frame);
+}
+
+static bool receive_reply(struct connection *connection, const struct frame *frame)
+{
+	struct waiter *waiter = take_credit(connection, frame);
+	struct call *call = waiter ? waiter->call : NULL;
+
+	if (!call)
+		return false;
+	if (!call->reply && frame->length) {
+		call->reply = malloc(frame->length);
+		call->reply_size = call->reply ? frame->length : 0;
+	}
+	/* A failure may come without its outputs. */
+	if (frame->length != call->reply_size && (frame->length || !frame->result))
+		return false;
+	if (!receive_bytes(connection, call->reply, frame->length))
+		return false;
+
+	pthread_mutex_lock(&connection->lock);
+	wake(waiter, frame->result);
+	pthread_mutex_unlock(&connection->lock);
+	return true;
+}
+
+static bool receive_output(struct connection *connection, const struct frame *frame)
+{
+	char text[1024];
+
+	for (size_t left = frame->length, length; left; left -= length) {
+		length = MIN(left, sizeof(text));
+		if (!receive_bytes(connection, text, length))
+			return false;
+		fwrite(text, 1, length, frame->id == STDERR_FILENO ? stderr : stdout);
+	}
+	return true;
+}
+
+/* Whether the program could learn from it that some work is over. */
+static bool shows_progress(const struct frame *frame)
+{
+	return frame->type != FRAME_CREDIT && frame->type != FRAME_PASSED &&
+	       frame->type != FRAME_RECEIVED &&
+	       (frame->type != FRAME_REPLY || frame->result != CUDA_ERROR_NOT_READY);
+}
+
+static bool take_frame(struct connection *connection, struct frame frame)
+{
+	if (frame.length > (frame.type == FRAME_REPLY ? REPLY_MAX_SIZE : FRAME_MAX_PAYLOAD))
+		return false;
+	if (shows_progress(&frame))
+		news_count++;
+
+	switch (frame.type) {
+	case FRAME_REPLY:
+		return receive_reply(connection, &frame);
+	case FRAME_CREDIT:
+		take_credit(connection, &frame);
+		return !frame.length;
+	case FRAME_RECEIVED:
+		return !frame.length && vgpu_link_acknowledge(connection->link, frame.offset);
+	case FRAME_OUTPUT:
+		return receive_output(connection, &frame);
+	default:
+		return connection->ops->take_frame(connection, &frame);
+	}
+}
+
+static bool receive_frame(struct connection *connection)
+{
+	struct frame frame, receipt = { .type = FRAME_RECEIVED };
+	bool wanted;
+
+	if (!receive_bytes(connection, &frame, sizeof(frame)))
+		return false;
+	/* The worker may have held this frame back until a callback returned. */
+	remote_acquire(connection);
+	if (!take_frame(connection, frame))
+		return false;
+	wanted = frame.type == FRAME_DATA && frame.result == DATA_WANTS_RECEIPT;
+	receipt.offset = vgpu_link_take_receipt(connection->link, wanted ? 1 : RECEIPT_STEP);
+	return !receipt.offset || connection_send(connection, receipt, NULL);
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static void take_a_turn(struct connection *connection)
+{
+	bool understood;
+
+	connection->reading = true;
+	pthread_mutex_unlock(&connection->lock);
+	understood = receive_frame(connection);
+	if (!understood) {
+		connection_lose(connection, "it broke the protocol");
+		transfer_drop_queued(connection);
+	}
+	pthread_mutex_lock(&connection->lock);
+	connection->reading = false;
+	connection->ended = !understood;
+}
+
+bool receive_awaits_receipt(struct connection *connection)
+{
+	return vgpu_link_backlog(connection->link) > 2 * WORKER_RECEIPT_STEP;
+}
+
+static bool should_listen(struct connection *connection)
+{
+	return connection->reasons_to_listen || receive_awaits_receipt(connection);
+}
+
+static void wake_successor(struct connection *connection)
+{
+	struct waiter *waiter;
+
+	if (connection->reading)
+		return;
+	/* One that is still sending may be held up by one that sleeps. */
+	TAILQ_FOREACH(waiter, &connection->waiters, others)
+		if (waiter->asleep)
+			break;
+	if (waiter)
+		pthread_cond_signal(&waiter->woken);
+	else if (should_listen(connection))
+		pthread_cond_signal(&connection->listener_woken);
+}
+
+void receive_add_waiter(struct connection *connection, struct waiter *waiter)
+{
+	pthread_cond_init(&waiter->woken, NULL);
+	pthread_mutex_lock(&connection->lock);
+	waiter->done = !waiter->call && waiter->is_over(waiter);
+	TAILQ_INSERT_TAIL(&connection->waiters, waiter, others);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+CUresult receive_await(struct connection *connection, struct waiter *waiter)
+{
+	trace_round_trip(connection->name);
+	pthread_mutex_lock(&connection->lock);
+	while (!waiter->done && !connection->ended) {
+		waiter->asleep = connection->reading;
+		if (waiter->asleep)
+			pthread_cond_wait(&waiter->woken, &connection->lock);
+		else
+			take_a_turn(connection);
+	}
+	TAILQ_REMOVE(&connection->waiters, waiter, others);
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+	return trace_end(waiter->done ? waiter->result : CONNECTION_LOST);
+}
+
+bool receive_is_awaited(struct connection *connection)
+{
+	bool is_awaited;
+
+	pthread_mutex_lock(&connection->lock);
+	is_awaited = !TAILQ_EMPTY(&connection->waiters);
+	pthread_mutex_unlock(&connection->lock);
+	return is_awaited;
+}
+
+void receive_poll(struct connection *connection)
+{
+	struct vgpu_link *link = connection->link;
+
+	pthread_mutex_lock(&connection->lock);
+	if (!connection->reading) {
+		while (!connection->ended && link->ops->has_bytes(link))
+			take_a_turn(connection);
+		wake_successor(connection);
+	}
+	pthread_mutex_unlock(&connection->lock);
+}
+
+void receive_attend(struct connection *connection)
+{
+	if (likely(!should_listen(connection)))
+		return;
+	pthread_mutex_lock(&connection->lock);
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+void receive_always_listen(struct connection *connection)
+{
+	pthread_mutex_lock(&connection->lock);
+	connection->reasons_to_listen += !connection->has_host_functions;
+	connection->has_host_functions = true;
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+void *receive_listen(void *argument)
+{
+	struct connection *connection = argument;
+
+	pthread_mutex_lock(&connection->lock);
+	while (!connection->ended) {
+		if (connection->reading || !should_listen(connection)) {
+			wake_successor(connection);
+			pthread_cond_wait(&connection->listener_woken, &connection->lock);
+		} else {
+			take_a_turn(connection);
+		}
+	}
+	wake_successor(connection);
+	pthread_mutex_unlock(&connection->lock);
+	return NULL;
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: MIT
+#include "link/durable.h"
+#include "transfer.h"
+
+/* The listener is left asleep: the caller may be about to read the link itself. */
+static uint64_t enlist(struct connection *connection, struct transfer *transfer)
+{
+	transfer->id = ++connection->last_transfer;
+	TAILQ_INSERT_TAIL(&connection->transfers, transfer, others);
+	connection->reasons_to_listen += transfer->queued;
+	return transfer->id;
+}
+
+void transfer_begin(struct connection *connection, struct transfer *transfer)
+{
+	pthread_mutex_lock(&connection->lock);
+	enlist(connection, transfer);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+uint64_t transfer_queue(struct connection *connection, const struct transfer *transfer)
+{
+	struct transfer *kept;
+	uint64_t id = 0;
+
+	pthread_mutex_lock(&connection->lock);
+	kept = TAILQ_FIRST(&connection->spare_transfers);
+	if (kept)
+		TAILQ_REMOVE(&connection->spare_transfers, kept, others);
+	else
+		kept = malloc(sizeof(*kept));
+	if (kept) {
+		*kept = *transfer;
+		kept->queued = true;
+		id = enlist(connection, kept);
+	}
+	pthread_mutex_unlock(&connection->lock);
+	return id;
+}
+
+static void unpin(struct vgpu_link *link, struct pinned_chunk *chunk)
+{
+	while (chunk->count)
+		link->ops->window_close(link, &chunk->windows[--chunk->count]);
+}
+
+void transfer_end(struct connection *connection, struct transfer *transfer)
+{
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_REMOVE(&connection->transfers, transfer, others);
+	connection->reasons_to_listen -= transfer->queued;
+	pthread_mutex_unlock(&connection->lock);
+
+	if (transfer->lent_until)
+		vgpu_link_take_back(connection->link, transfer->lent_until);
+	for (size_t i = 0; i < ARRAY_SIZE(transfer->pinned); i++)
+		unpin(connection->link, &transfer->pinned[i]);
+	if (transfer->callback.if_dropped)
+		transfer->callback.if_dropped(transfer->callback.data);
+	if (!transfer->queued)
+		return;
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_INSERT_HEAD(&connection->spare_transfers, transfer, others);
+	pthread_mutex_unlock(&connection->lock);
+}
+
+uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_t size,
+			  uint64_t *before)
+{
+	struct transfer *transfer;
+	uint64_t context = 0;
+
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_FOREACH_REVERSE(transfer, &connection->transfers, transfer_list, others)
+	{
+		if (transfer->queued && transfer->id < *before &&
+		    transfer->memory.address - start < size) {
+			context = transfer->context;
+			*before = transfer->id;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&connection->lock);
+	return context;
+}
+
+bool transfer_any_queued(struct connection *connection,
+			 bool (*fits)(const struct transfer *transfer, const void *argument),
+			 const void *argument)
+{
+	struct transfer *transfer;
+
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_FOREACH(transfer, &connection->transfers, others)
+		if (transfer->queued && fits(transfer, argument))
+			break;
+	pthread_mutex_unlock(&connection->lock);
+	return transfer;
+}
+
+/* With @id 0, any that is queued. */
+static struct transfer *find(struct connection *connection, uint64_t id)
+{
+	struct transfer *transfer;
+
+	pthread_mutex_lock(&connection->lock);
+	TAILQ_FOREACH(transfer, &connection->transfers, others)
+		if (id ? transfer->id == id : transfer->queued)
+			break;
+	pthread_mutex_unlock(&connection->lock);
+	return transfer;
+}
+
+void transfer_drop_queued(struct connection *connection)
+{
+	struct transfer *transfer;
+
+	while ((transfer = find(connection, 0)))
+		transfer_end(connection, transfer);
+}
+
+static struct pinned_chunk *pinned_at(struct transfer *transfer, uint64_t offset)
+{
+	return &transfer->pinned[offset / CHUNK_SIZE % ARRAY_SIZE(transfer->pinned)];
+}
+
+/* Leaves @chunk with no windows unless they cover all of it. */
+static void pin(struct vgpu_link *link, const struct transfer *transfer, struct pinned_chunk *chunk,
+		uint64_t offset, size_t length)
+{
+	enum vgpu_access access =
+		transfer->direction == UPLOAD ? VGPU_WORKER_READS : VGPU_WORKER_WRITES;
+	char *address = (char *)transfer->memory.address + offset;
+
+	while (length && chunk->count < WINDOWS_PER_CHUNK) {
+		struct vgpu_window *window = &chunk->windows[chunk->count];
+
+		if (link->ops->window_open(link, address, length, access, window))
+			break;
+		chunk->count++;
+		address += window->length;
+		length -= window->length;
+	}
+	if (length)
+		unpin(link, chunk);
+}
+
+static bool send_data(struct connection *connection, struct transfer *transfer, uint64_t offset,
+		      size_t length)
+{
+	bool contiguous = place_is_contiguous(&transfer->memory, &transfer->extent);
+	char *packed = contiguous ? NULL : malloc(FRAME_MAX_PAYLOAD);
+	bool sent = contiguous || packed;
+
+	for (uint64_t end = offset + length; offset < end && sent; offset += length) {
+		struct frame frame = { .type = FRAME_DATA, .id = transfer->id, .offset = offset };
+
+		frame.length = length = MIN(end - offset, FRAME_MAX_PAYLOAD);
+		if (packed) {
+			place_gather(packed, &transfer->memory, &transfer->extent, offset, length);
+			sent = connection_send(connection, frame, packed);
+		} else {
+			sent = connection_lend(connection, frame,
+					       (char *)transfer->memory.address + offset,
+					       &transfer->lent_until);
+		}
+	}
+	free(packed);
+	return sent;
+}
+
+static bool offer_chunk(struct connection *connection, struct transfer *transfer,
+			const struct frame *frame)
+{
+	struct pinned_chunk *chunk = pinned_at(transfer, frame->offset);
+	uint64_t size = extent_size(&transfer->extent);
+	size_t length = MIN(CHUNK_SIZE, size - frame->offset);
+
+	if (frame->offset >= size || chunk->count)
+		return false;
+	if (transfer->is_searched && !transfer->has_mentions)
+		transfer->has_mentions = connection->ops->has_mentions(
+			connection, (char *)transfer->memory.address + frame->offset, length);
+	if (frame->result && connection->link->ops->window_open &&
+	    place_is_contiguous(&transfer->memory, &transfer->extent))
+		pin(connection->link, transfer, chunk, frame->offset, length);
+
+	if (!chunk->count && transfer->direction == UPLOAD)
+		return send_data(connection, transfer, frame->offset, length);
+	return connection_send(connection,
+			       (struct frame){ .type = FRAME_WINDOWS,
+					       .length = chunk->count * sizeof(chunk->windows[0]),
+					       .id = transfer->id,
+					       .offset = frame->offset },
+			       chunk->windows);
+}
+
+static bool receive_data(struct connection *connection, const struct transfer *transfer,
+			 const struct frame *frame)
+{
+	uint64_t size = extent_size(&transfer->extent);
+	bool received;
+	char *packed;
+
+	if (transfer->direction != DOWNLOAD || frame->length > FRAME_MAX_PAYLOAD ||
+	    frame->offset >= size || frame->length > size - frame->offset)
+		return false;
+	if (place_is_contiguous(&transfer->memory, &transfer->extent))
+		return receive_bytes(connection, (char *)transfer->memory.address + frame->offset,
+				     frame->length);
+
+	packed = malloc(FRAME_MAX_PAYLOAD);
+	received = packed && receive_bytes(connection, packed, frame->length);
+	if (received)
+		place_scatter(&transfer->memory, &transfer->extent, frame->offset, packed,
+			      frame->length);
+	free(packed);
+	return received;
+}
+
+bool transfer_receive(struct connection *connection, const struct frame *frame)
+{
+	struct transfer *transfer = frame->id ? find(connection, frame->id) : NULL;
+
+	if (!transfer || (frame->length && frame->type != FRAME_DATA && frame->type != FRAME_MAIL))
+		return false;
+
+	switch (frame->type) {
+	case FRAME_CHUNK:
+		return offer_chunk(connection, transfer, frame);
+	case FRAME_DATA:
+		return receive_data(connection, transfer, frame);
+	case FRAME_MOVED:
+		unpin(connection->link, pinned_at(transfer, frame->offset));
+		return true;
+	case FRAME_CALLBACK:
+		return connection->ops->start_callback(connection, &transfer->callback, frame->id,
+						       frame->result);
+	case FRAME_MAIL:
+	case FRAME_FINISHED:
+		if (!transfer->queued ||
+		    (frame->length && !receive_data(connection, transfer, frame)))
+			return false;
+		transfer_end(connection, transfer);
+		return true;
+	default:
+		return false;
+	}
+}

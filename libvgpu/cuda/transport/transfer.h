@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* Host memory that a worker may read or write, or a callback that it may start, until it is done.
+ */
+#ifndef VGPU_CUDA_TRANSPORT_TRANSFER_H
+#define VGPU_CUDA_TRANSPORT_TRANSFER_H
+
+#include "api/operation.h"
+#include "connection.h"
+
+struct callback {
+	CUhostFn function; /* or else: */
+	CUstreamCallback with_status;
+	CUhostFn if_dropped; /* or NULL; it runs instead if the host is lost, and must not wait */
+	CUstream stream;
+	void *data;
+};
+
+struct pinned_chunk {
+	unsigned int count;
+	struct vgpu_window windows[WINDOWS_PER_CHUNK];
+};
+
+struct transfer {
+	enum direction direction;
+	struct place memory;
+	struct extent extent;
+	struct callback callback;
+	uint64_t context;
+	bool is_searched; /* for addresses, as each chunk leaves and is in the cache anyway */
+	bool has_mentions;
+	bool may_be_mailed;
+
+	uint64_t id;
+	bool queued;
+	uint64_t lent_until; /* the link's position after the last of its bytes */
+	struct pinned_chunk pinned[CHUNKS_IN_FLIGHT + 1];
+	TAILQ_ENTRY(transfer) others;
+};
+
+/* Around a waited call. */
+void transfer_begin(struct connection *connection, struct transfer *transfer);
+void transfer_end(struct connection *connection, struct transfer *transfer);
+
+/* Before a queued call: keeps a copy of @transfer until the worker is done. Returns its id, or 0.
+ */
+uint64_t transfer_queue(struct connection *connection, const struct transfer *transfer);
+
+/*
+ * The context of a queued transfer that touches these addresses, or 0. It looks only at ids below
+ * *@before, newest first, and lowers that to the one it found.
+ */
+uint64_t transfer_user_of(struct connection *connection, uint64_t start, uint64_t size,
+			  uint64_t *before);
+
+bool transfer_any_queued(struct connection *connection,
+			 bool (*fits)(const struct transfer *transfer, const void *argument),
+			 const void *argument);
+
+/* For the thread that reads the link. */
+bool transfer_receive(struct connection *connection, const struct frame *frame);
+void transfer_drop_queued(struct connection *connection);
+
+#endif
