@@ -5,7 +5,7 @@ include libvgpu/cpu/ptx/build.mk
 LIBCPU := $(B)/lib/vgpu/libvgpu-cpu.so
 # With this folder on the library path, a program runs directly on the CPU device.
 LIBCPU_AS_DRIVER := $(B)/lib/vgpu/cpu/libcuda.so.1
-CPU_SOURCES := $(wildcard libvgpu/cpu/*.c)
+CPU_SOURCES := $(filter-out libvgpu/cpu/ptx/%,$(wildcard libvgpu/cpu/*.c libvgpu/cpu/*/*.c))
 
 $(B)/gen/cpu/exports.i: libvgpu/cpu/exports.h libvgpu/api/extras.h $(CUDA_HOME)/include/cuda.h
 	@mkdir -p $(@D)

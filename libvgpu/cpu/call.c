@@ -1,75 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* The way into and out of the driver: cuInit, the lock, and each thread's state. */
-#include <signal.h>
+/* The way into and out of the driver: cuInit, and what is checked at each call. */
+#include "cpu/device/pace.h"
+#include "cpu/graph/graph.h"
 
-#include "cpu/graph.h"
-#include "cpu/pace.h"
-
-#define MIN_POLL_NS (5 * NSEC_PER_USEC)
-#define MAX_POLL_NS (2 * NSEC_PER_MSEC)
-
-__thread struct cpu_thread cpu_thread;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_key;
 static CUresult init_result;
-static atomic_bool initialized;
-
-void cpu_lock(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-void cpu_unlock(void)
-{
-	pthread_mutex_unlock(&lock);
-}
-
-void cpu_wait(pthread_cond_t *condition)
-{
-	pthread_cond_wait(condition, &lock);
-}
-
-void cpu_sleep(uint64_t ns)
-{
-	struct timespec time = vgpu_timespec(ns);
-
-	cpu_unlock();
-	nanosleep(&time, NULL);
-	cpu_lock();
-}
-
-void cpu_poll_pause(uint64_t start_ns)
-{
-	cpu_sleep(MIN(MIN_POLL_NS + (vgpu_now_ns() - start_ns) / 8, MAX_POLL_NS));
-}
-
-CUresult cpu_start_thread(const char *name, void *(*run)(void *), void *argument)
-{
-	pthread_attr_t attributes;
-	pthread_t thread;
-	sigset_t signals;
-	int error;
-
-	sigfillset(&signals);
-	sigdelset(&signals, SIGSEGV);
-	sigdelset(&signals, SIGBUS);
-	pthread_attr_init(&attributes);
-	error = pthread_attr_setsigmask_np(&attributes, &signals)
-			?: pthread_create(&thread, &attributes, run, argument);
-	pthread_attr_destroy(&attributes);
-	if (error)
-		return CUDA_ERROR_OPERATING_SYSTEM;
-	pthread_setname_np(thread, name);
-	pthread_detach(thread);
-	return CUDA_SUCCESS;
-}
 
 static void end_thread(void *unused)
 {
 	CUstream stream;
 
-	if (!initialized)
+	if (!cpu_is_initialized)
 		return;
 	cpu_lock();
 	for_each_item(stream, &cpu_thread.streams)
@@ -84,7 +25,7 @@ static void end_thread(void *unused)
 /* A child has none of the driver's threads, and may have inherited the lock held. */
 static void disown_after_fork(void)
 {
-	initialized = false;
+	cpu_is_initialized = false;
 	init_result = CUDA_ERROR_NOT_INITIALIZED;
 }
 
@@ -101,7 +42,7 @@ static void initialize(void)
 	for (int i = 0; i < cpu_device_count; i++)
 		cpu_primary_context_create(&cpu_devices[i]);
 	cpu_drop_holds();
-	initialized = true;
+	cpu_is_initialized = true;
 }
 
 CALL(cuInit, NEEDS_NOTHING, unsigned int flags)
@@ -112,11 +53,6 @@ CALL(cuInit, NEEDS_NOTHING, unsigned int flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	pthread_once(&once, initialize);
 	return init_result;
-}
-
-CUresult cpu_check_initialized(void)
-{
-	return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 static CUresult check_needs(enum cpu_needs needs)

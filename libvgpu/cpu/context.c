@@ -1,21 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Contexts: their lives, each thread's stack of them, and their settings. */
-#include "cpu/graph.h"
+#include "cpu/graph/graph.h"
 #include "private/private.h"
 
 #define MAX_STACK_BYTES (512 * KIB)
-
-static void free_context(void *object)
-{
-	struct cpu_context *context = object;
-
-	cpu_output_flush(context);
-	cpu_heap_destroy(context->heap);
-	free(context->coredump);
-	cpu_list_clear(&context->peers);
-}
-
-static const struct cpu_class context_class = { .free = free_context };
 
 uint64_t cpu_context_next_id(void)
 {
@@ -26,7 +14,7 @@ uint64_t cpu_context_next_id(void)
 
 static struct cpu_context *create(struct cpu_device *device, unsigned int flags)
 {
-	struct cpu_context *context = cpu_create(&context_class, sizeof(*context), NULL);
+	struct cpu_context *context = cpu_create(&cpu_context_class, sizeof(*context), NULL);
 
 	context->device = device;
 	context->id = cpu_context_next_id();
@@ -54,13 +42,6 @@ void cpu_primary_context_create(struct cpu_device *device)
 {
 	device->primary = create(device, 0);
 	cpu_publish(device->primary);
-}
-
-void cpu_context_fail(struct cpu_context *context, CUresult error)
-{
-	if (!context->error)
-		context->error = error;
-	context->stopped = true;
 }
 
 /* The runtime's destructors call the driver, so this call steps outside for them. */
@@ -94,37 +75,6 @@ static void end(struct cpu_context *context)
 	} else {
 		cpu_close(context);
 	}
-}
-
-static CUcontext current_handle(void)
-{
-	const struct cpu_list *stack = &cpu_thread.contexts;
-
-	return stack->count ? stack->items[stack->count - 1] : NULL;
-}
-
-struct cpu_green *cpu_green_find(CUcontext handle)
-{
-	return cpu_lookup(&cpu_green_class, handle ?: current_handle());
-}
-
-/* Accepts a context that has failed, and a primary one that is not active. */
-static CUresult find(struct cpu_context **context, CUcontext handle)
-{
-	const struct cpu_green *green = cpu_green_find(handle);
-
-	*context = green ? green->object.context
-			 : cpu_lookup(&context_class, handle ?: current_handle());
-	if (*context)
-		return CUDA_SUCCESS;
-	return !handle && current_handle() ? CUDA_ERROR_CONTEXT_IS_DESTROYED
-					   : CUDA_ERROR_INVALID_CONTEXT;
-}
-
-CUresult cpu_context_get(struct cpu_context **context, CUcontext handle)
-{
-	TRY(find(context, handle));
-	return (*context)->active ? (*context)->error : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 static CUresult check_flags(unsigned int flags)
@@ -247,12 +197,12 @@ CALL(cuCtxDestroy_v2, NEEDS_INIT, CUcontext handle)
 
 	if (!handle)
 		return CUDA_ERROR_INVALID_VALUE;
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	if (context == context->device->primary)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	cpu_context_finish(context);
 	end(context);
-	if (handle == current_handle())
+	if (handle == cpu_current_handle())
 		cpu_thread.contexts.count--;
 	return CUDA_SUCCESS;
 }
@@ -261,14 +211,14 @@ CALL(cuCtxAttach, NEEDS_CONTEXT, CUcontext *handle, unsigned int flags)
 {
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
-	TRY(ANSWER(handle, current_handle()));
+	TRY(ANSWER(handle, cpu_current_handle()));
 	cpu_thread.context->attachments++;
 	return CUDA_SUCCESS;
 }
 
 CALL(cuCtxDetach, NEEDS_CONTEXT, CUcontext handle)
 {
-	if (handle != current_handle())
+	if (handle != cpu_current_handle())
 		return CUDA_ERROR_INVALID_CONTEXT;
 	if (!cpu_thread.context->attachments)
 		return call_cuCtxDestroy_v2(handle);
@@ -282,16 +232,16 @@ CALL(cuCtxPushCurrent_v2, NEEDS_INIT, CUcontext handle)
 
 	if (!handle)
 		return CUDA_ERROR_INVALID_VALUE;
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	cpu_list_add(&cpu_thread.contexts, handle);
 	return CUDA_SUCCESS;
 }
 
 CALL(cuCtxPopCurrent_v2, NEEDS_INIT, CUcontext *handle)
 {
-	if (!current_handle())
+	if (!cpu_current_handle())
 		return CUDA_ERROR_INVALID_CONTEXT;
-	SET_IF_WANTED(handle, current_handle());
+	SET_IF_WANTED(handle, cpu_current_handle());
 	cpu_thread.contexts.count--;
 	return CUDA_SUCCESS;
 }
@@ -301,8 +251,8 @@ CALL(cuCtxSetCurrent, NEEDS_INIT, CUcontext handle)
 	struct cpu_context *context;
 
 	if (handle)
-		TRY(find(&context, handle));
-	if (current_handle())
+		TRY(cpu_context_find(&context, handle));
+	if (cpu_current_handle())
 		cpu_thread.contexts.count--;
 	if (handle)
 		cpu_list_add(&cpu_thread.contexts, handle);
@@ -312,14 +262,14 @@ CALL(cuCtxSetCurrent, NEEDS_INIT, CUcontext handle)
 CALL(cuCtxGetCurrent, NEEDS_NOTHING, CUcontext *handle)
 {
 	TRY(cpu_check_initialized());
-	return ANSWER(handle, current_handle());
+	return ANSWER(handle, cpu_current_handle());
 }
 
 CALL(cuCtxGetDevice_v2, NEEDS_INIT, CUdevice *ordinal, CUcontext handle)
 {
 	struct cpu_context *context;
 
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	return ANSWER(ordinal, context->device->ordinal);
 }
 
@@ -333,7 +283,7 @@ CALL(cuCtxGetId, NEEDS_INIT, CUcontext handle, unsigned long long *id)
 	const struct cpu_green *green = cpu_green_find(handle);
 	struct cpu_context *context;
 
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	return ANSWER(id, green ? green->id : context->id);
 }
 
@@ -341,7 +291,7 @@ CALL(cuCtxGetApiVersion, NEEDS_INIT, CUcontext handle, unsigned int *version)
 {
 	struct cpu_context *context;
 
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	return ANSWER(version, 3020);
 }
 
@@ -349,7 +299,7 @@ CALL(cuCtxGetFlags, NEEDS_INIT, unsigned int *flags)
 {
 	struct cpu_context *context;
 
-	TRY(find(&context, NULL));
+	TRY(cpu_context_find(&context, NULL));
 	return ANSWER(flags, context->flags);
 }
 
@@ -365,7 +315,7 @@ CALL(cuCtxSynchronize_v2, NEEDS_INIT, CUcontext handle)
 	const struct cpu_green *green = cpu_green_find(handle);
 	struct cpu_context *context;
 
-	TRY(find(&context, handle));
+	TRY(cpu_context_find(&context, handle));
 	if (!context->active)
 		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	TRY(cpu_capture_check_context(context));
@@ -464,7 +414,7 @@ CALL(cuCtxDisablePeerAccess, NEEDS_CONTEXT, CUcontext handle)
 
 	if (!handle)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	TRY(find(&peer, handle));
+	TRY(cpu_context_find(&peer, handle));
 	TRY(cpu_context_finish(cpu_thread.context));
 	if (!cpu_list_remove(&cpu_thread.context->peers, (void *)peer->id))
 		return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The settings for core dumps. The CPU device writes none, so it refuses to turn them on. */
-#include "cpu/device.h"
+#include "cpu/device/device.h"
 
 #define MAX_PATH_SIZE 1024
 

@@ -3,7 +3,7 @@
  * Green contexts. One is a group of streams in the primary context, with a count of
  * multiprocessors that limits nothing: all kernels share the host's cores.
  */
-#include "cpu/stream.h"
+#include "cpu/stream/stream.h"
 
 /* What a resource hides in its padding. */
 struct origin {
@@ -18,18 +18,6 @@ struct description {
 };
 
 static const struct cpu_class description_class;
-
-static void close_green(void *object)
-{
-	struct cpu_green *green = object;
-	CUstream stream;
-
-	for_each_item(stream, &green->streams)
-		cpu_close(cpu_lookup(&cpu_stream_class, stream));
-	cpu_list_clear(&green->streams);
-}
-
-const struct cpu_class cpu_green_class = { .close = close_green };
 
 static CUdevResource make_resource(struct origin origin, unsigned int count)
 {

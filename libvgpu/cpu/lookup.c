@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The calls that work before cuInit. */
-#include "cpu/lookup.h"
 #include "api/description.h"
-#include "cpu/device.h"
+#include "cpu/device/device.h"
+#include "cpu/lookup.h"
 #include "private/private.h"
 
 CALL(cuDriverGetVersion, NEEDS_NOTHING, int *version)

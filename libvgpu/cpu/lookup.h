@@ -3,7 +3,7 @@
 #ifndef VGPU_CPU_LOOKUP_H
 #define VGPU_CPU_LOOKUP_H
 
-#include "cpu/core.h"
+#include "cpu/base/core.h"
 
 struct cpu_entry_point {
 	const char *name;

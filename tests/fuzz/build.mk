@@ -27,7 +27,7 @@ $(FUZZ)/frames $(FUZZ)/calls: $(WORKER_RIG) | $(FUZZ_DRIVER)
 $(FUZZ)/peer: $(call objects,tools/vgpud/worker/peer/peer.c)
 $(FUZZ)/replies: $(CLIENT_RIG)
 
-$(FUZZ)/fatbin: $(call objects,$(addprefix libvgpu/cpu/,outline.c object.c ptx/image.c))
+$(FUZZ)/fatbin: $(call objects,$(addprefix libvgpu/cpu/,code/outline.c base/object.c ptx/text/image.c))
 $(FUZZ)/ptx: $(PTX_OBJECTS) $(call objects,tests/unit/ptx_rig.c)
 $(FUZZ)/fatbin $(FUZZ)/ptx: LDLIBS += $(PTX_LIBS) -lcmocka
 

@@ -2,7 +2,7 @@
 /* A module image: how it is measured, and what the client and the CPU device find in it. */
 #include "base/declared.h"
 #include "base/fatbin.h"
-#include "cpu/module.h"
+#include "cpu/code/module.h"
 #include "fuzz.h"
 
 #define SM 90

@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "cpu/ptx/arena.h"
+#include "cpu/ptx/text/arena.h"
 
 #include <cmocka.h>
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-PTX_OBJECTS := $(call objects,$(wildcard libvgpu/cpu/ptx/*.c))
+PTX_OBJECTS := $(call objects,$(wildcard libvgpu/cpu/ptx/*.c libvgpu/cpu/ptx/text/*.c))
 PTX_LIBS := -lzstd -llz4 -lm
 
 # Lane loops must vectorise, round exactly as written, and may view a register as any type.

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "parser.h"
+#include "cpu/ptx/text/parser.h"
 #include "warp.h"
 
 #define MAX_FIELD_WIDTH 65536

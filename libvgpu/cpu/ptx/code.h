@@ -8,7 +8,7 @@
 #ifndef VGPU_CPU_PTX_CODE_H
 #define VGPU_CPU_PTX_CODE_H
 
-#include "arena.h"
+#include "cpu/ptx/text/arena.h"
 
 #define PTX_LANES 32
 #define PTX_ALL_LANES 0xffffffffU

@@ -3,7 +3,7 @@
 #ifndef VGPU_CPU_PTX_DECODE_H
 #define VGPU_CPU_PTX_DECODE_H
 
-#include "parser.h"
+#include "cpu/ptx/text/parser.h"
 
 #define PTX_MAX_MODIFIERS 16
 #define PTX_MAX_OPERANDS 8
@@ -86,7 +86,7 @@ extern const struct ptx_opcode ptx_integer_opcodes[], ptx_bit_opcodes[], ptx_flo
 	ptx_control_opcodes[], ptx_collective_opcodes[], ptx_barrier_opcodes[],
 	ptx_matrix_opcodes[], ptx_texture_opcodes[];
 
-/* statement.c */
+/* modifiers.c and statement.c */
 _Noreturn void ptx_lacking(struct ptx_statement *statement);
 _Noreturn void ptx_bad_operands(struct ptx_statement *statement);
 /* Reads the first unread modifier that is among @words. Returns its position there, or -1. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "parser.h"
+#include "cpu/ptx/text/parser.h"
 
 #define MAX_NESTING 256
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "parser.h"
+#include "cpu/ptx/text/parser.h"
 
 #define MAX_STATIC_SHARED_BYTES (48 * KIB)
 #define DYNAMIC_SHARED_ALIGN 16

@@ -112,7 +112,7 @@ union ptx_array {
 
 extern const u32 ptx_lane_bit[PTX_LANES];
 
-/* run.c */
+/* fault.c */
 _Noreturn void ptx_fault(struct ptx_warp *warp, u32 lane, CUresult result, const char *format, ...)
 	__attribute__((format(printf, 4, 5)));
 void ptx_check_abort(struct ptx_run *run);
@@ -122,7 +122,7 @@ void ptx_reserve_local(struct ptx_warp *warp, size_t bytes);
 /* address.c */
 void ptx_report_writes(struct ptx_run *run);
 
-/* warp.c */
+/* lanes.c and warp.c */
 void ptx_warp_reset(struct ptx_warp *warp, u32 lanes);
 /* Runs until the warp ends, waits at a barrier or has had its turn. */
 void ptx_warp_run(struct ptx_warp *warp);
