@@ -145,18 +145,25 @@ static int vgpu_conn_await(struct vgpu_conn *conn, enum rdma_cm_event_type event
 	return vgpu_conn_error(conn);
 }
 
+static void vgpu_set_port(struct sockaddr_storage *address, u16 port)
+{
+	if (address->ss_family == AF_INET)
+		((struct sockaddr_in *)address)->sin_port = htons(port);
+	else
+		((struct sockaddr_in6 *)address)->sin6_port = htons(port);
+}
+
 static int vgpu_conn_resolve(struct vgpu_conn *conn, const struct vgpu_ioc_connect *request,
 			     unsigned long deadline)
 {
 	const struct vgpu_attachment *attachment = &conn->device->attachment;
-	struct sockaddr_storage address = attachment->address;
+	struct sockaddr_storage address = attachment->rdma_address;
+	struct sockaddr_storage source = attachment->rdma_source;
 	struct rdma_cm_id *id;
 	int err;
 
-	if (address.ss_family == AF_INET)
-		((struct sockaddr_in *)&address)->sin_port = htons(request->port);
-	else
-		((struct sockaddr_in6 *)&address)->sin6_port = htons(request->port);
+	vgpu_set_port(&address, request->port);
+	vgpu_set_port(&source, 0);
 
 	id = rdma_create_id(attachment->net, vgpu_conn_cm_event, conn, RDMA_PS_TCP, IB_QPT_RC);
 	if (IS_ERR(id))
@@ -165,8 +172,12 @@ static int vgpu_conn_resolve(struct vgpu_conn *conn, const struct vgpu_ioc_conne
 	err = rdma_set_ack_timeout(id, VGPU_ACK_TIMEOUT);
 	if (err)
 		return err;
+	if (attachment->has_tos)
+		rdma_set_service_type(id, attachment->tos);
 
-	if (rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, request->timeout_ms))
+	/* The core can miss a neighbour's quick answer, and then looks again only at the end. */
+	if (rdma_resolve_addr(id, (struct sockaddr *)&source, (struct sockaddr *)&address,
+			      request->timeout_ms / 2))
 		return -EHOSTUNREACH;
 	err = vgpu_conn_await(conn, RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
 	if (err)

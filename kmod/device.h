@@ -15,6 +15,10 @@ struct vgpu_attachment {
 	struct net *net;
 	u32 link;
 	bool falls_back;
+	struct sockaddr_storage rdma_address;
+	struct sockaddr_storage rdma_source; /* AF_UNSPEC leaves it to the routes */
+	bool has_tos;
+	u8 tos;
 	u16 port_min;
 	u16 port_max;
 	u32 ordinal;

@@ -26,6 +26,9 @@ static const struct nla_policy vgpu_policy[VGPU_ATTR_MAX + 1] = {
 	[VGPU_ATTR_MODE] = { .type = NLA_U32 },
 	[VGPU_ATTR_GID] = { .type = NLA_U32 },
 	[VGPU_ATTR_FALLS_BACK] = { .type = NLA_FLAG },
+	[VGPU_ATTR_RDMA_ADDRESS] = NLA_POLICY_MIN_LEN(sizeof(struct sockaddr_in)),
+	[VGPU_ATTR_RDMA_SOURCE] = NLA_POLICY_MIN_LEN(sizeof(struct sockaddr_in)),
+	[VGPU_ATTR_RDMA_TOS] = { .type = NLA_U8 },
 };
 
 static int vgpu_address_size(const struct sockaddr_storage *address)
@@ -45,21 +48,37 @@ static bool vgpu_is_visible(const struct vgpu_device *device, const struct net *
 	return net_eq(net, &init_net) || net_eq(net, device->attachment.net);
 }
 
-static int vgpu_parse_host(struct genl_info *info, struct vgpu_attachment *attachment)
+/* Leaves @address as it is if the attribute is absent. */
+static int vgpu_parse_address(struct genl_info *info, int type, struct sockaddr_storage *address)
 {
-	struct nlattr **attrs = info->attrs;
+	const struct nlattr *attr = info->attrs[type];
 
-	nla_memcpy(&attachment->address, attrs[VGPU_ATTR_ADDRESS], sizeof(attachment->address));
-	if (nla_len(attrs[VGPU_ATTR_ADDRESS]) != vgpu_address_size(&attachment->address)) {
+	if (!attr)
+		return 0;
+	nla_memcpy(address, attr, sizeof(*address));
+	if (nla_len(attr) != vgpu_address_size(address)) {
 		GENL_SET_ERR_MSG(info, "the address is neither IPv4 nor IPv6");
 		return -EINVAL;
 	}
-	nla_strscpy(attachment->host, attrs[VGPU_ATTR_HOST], sizeof(attachment->host));
-	nla_memcpy(attachment->identity, attrs[VGPU_ATTR_IDENTITY], VGPU_IDENTITY_SIZE);
-	attachment->net = genl_info_net(info);
-	attachment->link = nla_get_u32(attrs[VGPU_ATTR_LINK]);
-	if (attachment->link != VGPU_LINK_RDMA)
-		return 0;
+	return 0;
+}
+
+static int vgpu_parse_rdma(struct genl_info *info, struct vgpu_attachment *attachment)
+{
+	struct sockaddr_storage *source = &attachment->rdma_source;
+	struct nlattr **attrs = info->attrs;
+
+	attachment->rdma_address = attachment->address;
+	if (vgpu_parse_address(info, VGPU_ATTR_RDMA_ADDRESS, &attachment->rdma_address) ||
+	    vgpu_parse_address(info, VGPU_ATTR_RDMA_SOURCE, source))
+		return -EINVAL;
+	if (source->ss_family && source->ss_family != attachment->rdma_address.ss_family) {
+		GENL_SET_ERR_MSG(info, "the RDMA addresses are of different families");
+		return -EINVAL;
+	}
+	attachment->has_tos = attrs[VGPU_ATTR_RDMA_TOS];
+	if (attachment->has_tos)
+		attachment->tos = nla_get_u8(attrs[VGPU_ATTR_RDMA_TOS]);
 
 	if (GENL_REQ_ATTR_CHECK(info, VGPU_ATTR_PORT_MIN) ||
 	    GENL_REQ_ATTR_CHECK(info, VGPU_ATTR_PORT_MAX))
@@ -72,6 +91,19 @@ static int vgpu_parse_host(struct genl_info *info, struct vgpu_attachment *attac
 		return -EINVAL;
 	}
 	return 0;
+}
+
+static int vgpu_parse_host(struct genl_info *info, struct vgpu_attachment *attachment)
+{
+	struct nlattr **attrs = info->attrs;
+
+	if (vgpu_parse_address(info, VGPU_ATTR_ADDRESS, &attachment->address))
+		return -EINVAL;
+	nla_strscpy(attachment->host, attrs[VGPU_ATTR_HOST], sizeof(attachment->host));
+	nla_memcpy(attachment->identity, attrs[VGPU_ATTR_IDENTITY], VGPU_IDENTITY_SIZE);
+	attachment->net = genl_info_net(info);
+	attachment->link = nla_get_u32(attrs[VGPU_ATTR_LINK]);
+	return attachment->link == VGPU_LINK_RDMA ? vgpu_parse_rdma(info, attachment) : 0;
 }
 
 static int vgpu_parse_gpu(struct genl_info *info, struct vgpu_attachment *attachment)
@@ -189,14 +221,20 @@ static int vgpu_detach_doit(struct sk_buff *skb, struct genl_info *info)
 	return 0;
 }
 
+static int vgpu_put_address(struct sk_buff *skb, int type, const struct sockaddr_storage *address)
+{
+	return address->ss_family ? nla_put(skb, type, vgpu_address_size(address), address) : 0;
+}
+
 static bool vgpu_put_attachment(struct sk_buff *skb, const struct vgpu_attachment *attachment,
 				struct user_namespace *user_ns)
 {
-	const struct sockaddr_storage *address = &attachment->address;
-
 	return nla_put(skb, VGPU_ATTR_IDENTITY, VGPU_IDENTITY_SIZE, attachment->identity) ||
 	       nla_put(skb, VGPU_ATTR_UUID, VGPU_UUID_SIZE, attachment->uuid) ||
-	       nla_put(skb, VGPU_ATTR_ADDRESS, vgpu_address_size(address), address) ||
+	       vgpu_put_address(skb, VGPU_ATTR_ADDRESS, &attachment->address) ||
+	       vgpu_put_address(skb, VGPU_ATTR_RDMA_ADDRESS, &attachment->rdma_address) ||
+	       vgpu_put_address(skb, VGPU_ATTR_RDMA_SOURCE, &attachment->rdma_source) ||
+	       (attachment->has_tos && nla_put_u8(skb, VGPU_ATTR_RDMA_TOS, attachment->tos)) ||
 	       nla_put_string(skb, VGPU_ATTR_HOST, attachment->host) ||
 	       nla_put_u32(skb, VGPU_ATTR_LINK, attachment->link) ||
 	       (attachment->falls_back && nla_put_flag(skb, VGPU_ATTR_FALLS_BACK)) ||

@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import shlex
+from collections import Counter
 
 import pytest
 from guest import KEY, PATIENCE, USER, as_user
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.vm
 SAMPLES = ["vector_add", "matrix_product", "reduction", "histogram", "pipeline"]
 SELFTESTS = sorted(source.stem for source in (ROOT / "tests/selftests").glob("test_*.c"))
 COPY_LOOP = BUILD / "tests/vm/copy_loop"
+COPY_ROUND = BUILD / "tests/vm/copy_round"
 COPY_SIZE = 64 << 20
 # The conformance cases that lean hardest on the link. All of them would take too long in a guest.
 CASES = [
@@ -83,6 +85,17 @@ def run_cases(guest, *patterns):
     said = guest.must(patiently(CONFORMANCE, *patterns), timeout=900)
     assert re.search(r"cases: [1-9]\d* ok, 0 failed, 0 skipped", said), said
     return {name: int(value) for name, value in re.findall(r"^(\w+) (\d+)$", said, re.MULTILINE)}
+
+
+def totals(guest):
+    return sum((Counter(host["totals"]) for host in status(guest)["hosts"]), Counter())
+
+
+def copy_round(guest, *variables):
+    """Returns the copy's size, and what it added to the hosts' totals."""
+    before = totals(guest)
+    size = int(guest.must(patiently(*variables, COPY_ROUND)))
+    return size, totals(guest) - before
 
 
 def start_copying(guest):
@@ -323,21 +336,17 @@ def silenced(guest):
         guest.must("tc qdisc delete dev eth0 root && ip neighbour flush dev eth0")
 
 
+def copy_key(host, guest):
+    guest.must(f"umask 077; printf %s {shlex.quote(host.must(f'cat {KEY}'))} >/run/host.key")
+    return "/run/host.key"
+
+
 @contextlib.contextmanager
 def daemon_on(host, guest, grace, link):
     """A daemon of the test's own, attached to `guest`."""
-    address = f"{host.address}:8479"
-    job = host.start(
-        f"echo $$; exec vgpud --key {KEY} --listen {address} --driver cpu --grace {grace}"
-    )
-    job.wait_for_text("listening on")
-    try:
-        guest.must(f"umask 077; printf %s {shlex.quote(host.must(f'cat {KEY}'))} >/run/host.key")
-        guest.attach(f"{address}:0", f"--link {link}", "/run/host.key")
+    with host.daemon(8479, f"--grace {grace}"):
+        guest.attach(f"{host.address}:8479:0", f"--link {link}", copy_key(host, guest))
         yield
-    finally:
-        host.must(f"kill -INT {job.said().split()[0]}")
-        job.wait()
 
 
 @pytest.mark.parametrize("guest", ["6.1"], indirect=True)

@@ -1,16 +1,28 @@
 # SPDX-License-Identifier: MIT
-"""The kernel path on adapters that are less kind than plain Soft-RoCE, in one QEMU guest."""
+"""The kernel path on adapters that are less kind than plain Soft-RoCE, in one QEMU guest.
+
+It has two daemons, so that it is two hosts as well. `make test-adapters` adds the slow tests.
+"""
 
 import contextlib
 
 import pytest
-from guest import Guest
+from guest import Guest, as_user
 
-from harness import BUILD
+from control import complaints
+from harness import APPS, BUILD, output
+from test_random_programs import RANDOM_PROGRAMS, direct
 from test_vm import (
+    CASES,
     SELFTESTS,
     assert_kernel_holds_nothing,
+    copy_round,
+    counters,
+    detach_all,
+    patiently,
+    run_cases,
     run_selftest,
+    totals,
 )
 
 pytestmark = pytest.mark.vm
@@ -53,8 +65,9 @@ def booted():
         guest.must(f"insmod {BUILD}/vm/siw.ko")
         guest.must(f"insmod {BUILD}/vm/stingy_adapter/stingy_adapter.ko")
         guest.install_library()
-        guest.start_daemon("cpu:2")
-        yield guest
+        guest.start_daemon()
+        with guest.daemon(8479):
+            yield guest
 
 
 @contextlib.contextmanager
@@ -69,6 +82,7 @@ def equipped(guest, type="rxe", real_dma=False, **limits):
     guest.load_module()
     try:
         yield guest
+        detach_all(guest)
         assert_kernel_holds_nothing(guest)
     finally:
         guest.must("rmmod vgpu")
@@ -82,10 +96,109 @@ def guest(booted, request):
         yield booted
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("program", SELFTESTS)
-@pytest.mark.parametrize("guest", ADAPTERS, indirect=True)
+def slow_unless(is_quick, *values):
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
+
+
+QUICK_SELFTESTS = {
+    ("iwarp", "test_window"),
+    ("bounced", "test_window"),
+    ("all_at_once", "test_ring"),
+}
+SELFTEST_RUNS = [
+    slow_unless((adapter, program) in QUICK_SELFTESTS, adapter, program)
+    for adapter in ADAPTERS
+    for program in SELFTESTS
+]
+
+
+@pytest.mark.parametrize(("guest", "program"), SELFTEST_RUNS, indirect=["guest"])
 def test_selftests(guest, program):
     bounces = "VGPU_TEST_BOUNCES=1" if guest.module == BOUNCING else ""
     left_out = NOT_ON_IWARP if guest.adapter_type == "siw" else []
     run_selftest(guest, program, bounces, arguments=" ".join(f"-T {name}" for name in left_out))
+
+
+def attach_both(guest):
+    guest.attach(f"{guest.address}:0 {guest.address}:8479:0")
+
+
+@pytest.mark.parametrize("guest", ADAPTERS, indirect=True)
+def test_copies_go_by_rdma_to_a_host_and_between_hosts(guest):
+    attach_both(guest)
+    size, added = copy_round(guest)
+    assert added["window_bytes"] == 2 * size
+    assert added["peer_window_bytes"] == size
+    # A link that broke would be mended, and so go unseen.
+    assert added["resumes"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guest", ADAPTERS, indirect=True)
+def test_conformance_and_random_programs(guest):
+    attach_both(guest)
+    run_cases(guest, *CASES)
+    run_cases(guest, "across.large_boxes_leave_their_padding")
+    seeds = ["1", "5"]
+    assert guest.must(patiently(RANDOM_PROGRAMS, "--patience", "300", *seeds), 900) == direct(seeds)
+
+
+def test_all_of_a_workers_memory_has_relaxed_ordering(booted):
+    with equipped(booted) as guest:
+        guest.must(f"cd {STINGY}; echo 0 >relaxed_regions; echo 0 >strict_regions")
+        guest.attach(f"{guest.address}:0")
+        copy_round(guest)
+        relaxed, strict = guest.must(f"cd {STINGY}; cat relaxed_regions strict_regions").split()
+    # Two rings, the notices and a staging.
+    assert int(relaxed) >= 4
+    assert strict == "0"
+
+
+def assert_falls_back(guest, *words, patience=60, port=8478):
+    """With one worker, since a key may allow no second."""
+    guest.attach(f"{guest.address}:{port}:0", "")
+    before = totals(guest)["clients"]
+    result = guest.run(as_user(["env", f"VGPU_CONNECT_TIMEOUT={patience}", APPS / "vector_add"]))
+    assert output(result).startswith("vector_add: ok")
+    (line,) = result.stderr.splitlines()
+    assert all(word in line for word in ("using TLS", *words)), line
+    assert totals(guest)["clients"] == before + 1
+    assert counters(guest)["doorbells"] == 0
+
+
+# pvrdma registers 128 pages at most.
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"pages": 0},
+        *(slow_unless(False, each) for each in ({"pages": 128}, {"reads": 0}, {"requests": 4})),
+    ],
+    ids=str,
+)
+def test_an_adapter_that_lacks_something_gets_tls_unless_rdma_was_asked_for(booted, limits):
+    with equipped(booted, **limits) as guest:
+        assert_falls_back(guest, "the adapter lacks")
+        found = complaints(guest.run(patiently("vgpuctl", "doctor", "--json")))
+        assert found["rdma"].startswith("warning: ")
+        detach_all(guest)
+
+        guest.attach(f"{guest.address}:0", "--link rdma")
+        result = guest.run(patiently(APPS / "list_devices"))
+        assert result.returncode == 1
+        assert "the adapter lacks" in result.stderr
+
+
+def test_a_host_that_cannot_lock_memory_gives_tls_and_says_why(booted):
+    unprivileged = "ulimit -l 64; exec setpriv --bounding-set -ipc_lock"
+    with equipped(booted) as guest, guest.daemon(8480, through=unprivileged):
+        assert_falls_back(guest, "limit of locked memory", port=8480)
+
+
+@pytest.mark.slow
+def test_a_fabric_that_connects_and_carries_nothing_gives_tls(booted):
+    with equipped(booted) as guest:
+        guest.must(f"echo 1 >{STINGY}/loses_sends")
+        try:
+            assert_falls_back(guest, "carries nothing", patience=20)
+        finally:
+            guest.must(f"echo 0 >{STINGY}/loses_sends")

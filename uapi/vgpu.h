@@ -107,7 +107,7 @@ struct vgpu_ioc_prove {
 };
 
 /**
- * struct vgpu_ioc_connect - connect to a worker at the attachment's address; all in
+ * struct vgpu_ioc_connect - connect to a worker at the attachment's RDMA address; all in
  * @flags: zero
  * @timeout_ms: from 1 to VGPU_CONNECT_MAX_MS
  * @port: within the attachment's range, or EACCES

@@ -6,6 +6,7 @@
  *	Needs KEY, IDENTITY, UUID, ADDRESS, HOST and LINK, and for VGPU_LINK_RDMA also PORT_MIN and
  *	PORT_MAX. Takes GPU_NAME, ORDINAL, MODE, GID, FALLS_BACK and INDEX, the least number that
  *	the node may have. Replies with INDEX, once the node exists. It contacts nobody.
+ *	For VGPU_LINK_RDMA it also takes RDMA_ADDRESS, RDMA_SOURCE and RDMA_TOS.
  *	Connections will be made in the caller's network namespace.
  *	EEXIST: that GPU of that host is attached. ENOSPC: no number is left.
  *
@@ -13,7 +14,7 @@
  *	Needs INDEX. Removes the node and ends its RDMA connections. ENODEV: there is no such node.
  *
  * VGPU_CMD_LIST (anyone, with NLM_F_DUMP)
- *	One message for each attachment, with every attribute but KEY.
+ *	One message for each attachment, with every attribute that it has but KEY.
  *
  * The initial network namespace sees all attachments, and any other only those made in it.
  */
@@ -55,6 +56,12 @@ enum vgpu_genl_attribute {
 	VGPU_ATTR_PINNED_BYTES, /* pinned now */
 
 	VGPU_ATTR_FALLS_BACK, /* flag: for VGPU_FEATURE_FALLS_BACK */
+
+	/* Like ADDRESS, but their ports are ignored. */
+	VGPU_ATTR_RDMA_ADDRESS, /* of the host's adapter; ADDRESS if absent */
+	VGPU_ATTR_RDMA_SOURCE,	/* of the same family: chooses this end's adapter, port and GID */
+
+	VGPU_ATTR_RDMA_TOS, /* u8: the type of service; the connection manager's own if absent */
 
 	__VGPU_ATTR_COUNT,
 };

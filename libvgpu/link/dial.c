@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -118,11 +119,6 @@ static int fail_refused(struct dial *dial, const struct vgpu_verdict *verdict)
 		return vgpu_fail(dial->error,
 				 "%s cannot share memory; read its log, or choose tls or tcp",
 				 dial->name);
-	case VGPU_REFUSED_NO_RDMA:
-		return vgpu_fail(
-			dial->error,
-			"%s has no RDMA device at that address; set one up, or attach again with --link tls",
-			dial->name);
 	}
 	return vgpu_fail(
 		dial->error,
@@ -296,6 +292,7 @@ static int send_arrival(struct dial *dial)
 	struct vgpu_arrival arrival = {
 		.received = htole64(dial->plan ? dial->plan->received : 0),
 		.port = htole16(vgpu_socket_port(dial->answer->socket)),
+		.is_auto = dial->host->falls_back,
 	};
 	int result =
 		dial->tls->ops->send(dial->tls, &(struct iovec){ &arrival, sizeof(arrival) }, 1);
@@ -312,51 +309,114 @@ static struct vgpu_rdma_offer offer_in(const struct vgpu_welcome *welcome)
 	return offer;
 }
 
+static int keep_tls(struct dial *dial)
+{
+	vgpu_tls_keep(dial->tls);
+	dial->answer->link = dial->tls;
+	dial->tls = NULL;
+	return 0;
+}
+
+static void drop_tls(struct dial *dial)
+{
+	dial->fd = vgpu_tls_drop(dial->tls);
+	dial->tls = NULL;
+}
+
+static int send_decision(struct dial *dial, uint8_t link)
+{
+	int result = dial->tls->ops->send(dial->tls, &(struct iovec){ &link, sizeof(link) }, 1);
+
+	return result ? fail_lost(dial, result) : 0;
+}
+
+static int receive_outcome(struct dial *dial, struct vgpu_rdma_outcome *outcome)
+{
+	if (receive_secure(dial, outcome, sizeof(*outcome)))
+		return -1;
+	if (outcome->cause[0])
+		vgpu_fail(dial->error, "%s has no RDMA for this client: %.*s", dial->name,
+			  (int)sizeof(outcome->cause), outcome->cause);
+	return 0;
+}
+
+/* Returns this end of RDMA once the worker has something to say about it, or NULL. */
 static struct vgpu_link *connect_rdma(struct dial *dial, const struct vgpu_rdma_offer *offer)
 {
 	uint64_t timeout_ns = dial->plan ? dial->plan->rdma_timeout_ns : dial->timeout_ns;
 	unsigned int timeout_ms = MIN(timeout_ns / NSEC_PER_MSEC, VGPU_CONNECT_MAX_MS);
-	struct vgpu_link *rdma, *link;
+	uint64_t deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC;
+	struct vgpu_link *rdma;
 
-	rdma = vgpu_rdma_connect(dial->host->wishes[0].attachment, offer, timeout_ms, dial->error);
-	if (!rdma)
+	vgpu_fail(
+		dial->error,
+		"RDMA carries nothing to %s; check its MTU and type of service, or attach with --link tls",
+		dial->name);
+	if (!offer->port)
 		return NULL;
-	link = vgpu_tether_create(rdma, dial->fd);
-	if (!link) {
-		rdma->ops->destroy(rdma);
+	rdma = vgpu_rdma_connect(dial->host->wishes[0].attachment, offer, timeout_ms, dial->error);
+	if (!rdma || !vgpu_socket_wait(dial->answer->socket, POLLIN, deadline))
+		return rdma;
+	rdma->ops->destroy(rdma);
+	return NULL;
+}
+
+/* Returns the link that both ends go on with, or 0. A returning client tries RDMA again instead. */
+static uint8_t decide(struct dial *dial, bool has_rdma)
+{
+	uint8_t link = dial->host->falls_back && !dial->plan ? VGPU_LINK_TLS : 0;
+	struct vgpu_rdma_outcome outcome;
+
+	vgpu_tls_extend(dial->tls, vgpu_now_ns() + dial->timeout_ns);
+	if ((!has_rdma && send_decision(dial, link)) || receive_outcome(dial, &outcome))
+		return 0;
+	if (has_rdma && outcome.is_up)
+		link = VGPU_LINK_RDMA;
+	return has_rdma && send_decision(dial, link) ? 0 : link;
+}
+
+static int start_rdma(struct dial *dial, const struct vgpu_rdma_offer *offer)
+{
+	struct vgpu_link *rdma = connect_rdma(dial, offer);
+	uint8_t link = decide(dial, rdma);
+
+	if (link == VGPU_LINK_RDMA) {
+		drop_tls(dial);
+		dial->answer->link = vgpu_tether_create(rdma, dial->fd);
+		if (dial->answer->link) {
+			dial->fd = -1;
+			return 0;
+		}
 		fail_lost(dial, -ENOMEM);
 	}
-	return link;
+	if (rdma)
+		rdma->ops->destroy(rdma);
+	dial->answer->fell_back = link == VGPU_LINK_TLS;
+	return dial->answer->fell_back ? keep_tls(dial) : -1;
 }
 
 static int start_link(struct dial *dial)
 {
 	struct vgpu_answer *answer = dial->answer;
-	struct vgpu_link *tls = dial->tls;
 	struct vgpu_rdma_offer offer;
 	struct vgpu_welcome welcome;
 
 	if (send_arrival(dial) || receive_welcome(dial, &welcome))
 		return -1;
-	dial->tls = NULL;
-	if (dial->host->link == VGPU_LINK_TLS) {
-		vgpu_tls_keep(tls);
-		answer->link = tls;
-		return 0;
-	}
-
-	dial->fd = vgpu_tls_drop(tls);
 	offer = offer_in(&welcome);
+	if (dial->host->link == VGPU_LINK_TLS)
+		return keep_tls(dial);
+	if (dial->host->link == VGPU_LINK_RDMA)
+		return start_rdma(dial, &offer);
+
+	drop_tls(dial);
 	if (dial->host->link == VGPU_LINK_SHM) {
 		answer->link = vgpu_shm_connect(&offer, dial->name, dial->deadline, dial->error);
 		return answer->link ? 0 : -1;
 	}
-	if (dial->host->link == VGPU_LINK_RDMA)
-		answer->link = connect_rdma(dial, &offer);
-	else if (!(answer->link = vgpu_tcp_create(dial->fd)))
-		fail_lost(dial, -ENOMEM);
+	answer->link = vgpu_tcp_create(dial->fd);
 	if (!answer->link)
-		return -1;
+		return fail_lost(dial, -ENOMEM);
 	dial->fd = -1;
 	return 0;
 }

@@ -16,7 +16,8 @@ struct vgpu_answer {
 
 	/* For VGPU_PURPOSE_WORK. The link is the caller's. */
 	struct vgpu_link *link;
-	int socket; /* the link's own */
+	bool fell_back; /* from RDMA to TLS, for the cause in @error */
+	int socket;	/* the link's own */
 	struct vgpu_pass pass;
 	struct vgpu_driver_facts driver;
 	unsigned int grant_count;

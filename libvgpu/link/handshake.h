@@ -67,7 +67,7 @@ enum vgpu_verdict_code {
 	VGPU_REFUSED_KEY = 3,
 	VGPU_REFUSED_NO_GPU = 4,
 	VGPU_REFUSED_BUSY = 5,
-	VGPU_REFUSED_NO_RDMA = 6,
+	VGPU_REFUSED_NO_RDMA = 6, /* not sent: see struct vgpu_rdma_outcome */
 	VGPU_REFUSED_DRAINING = 7,
 	VGPU_REFUSED_FORBIDDEN = 8,
 	VGPU_REFUSED_CROWDED = 9,
@@ -90,7 +90,8 @@ struct vgpu_grant {
 struct vgpu_arrival {
 	__le64 received; /* on resuming: how many of the worker's bytes it has */
 	__le16 port;	 /* of its socket; behind a relay, the worker sees another */
-	__u8 reserved[6];
+	__u8 is_auto;	 /* RDMA was not asked for by name, so it may cross no router */
+	__u8 reserved[5];
 };
 
 /* The worker's answer. @count grants follow it. */
@@ -115,6 +116,15 @@ struct vgpu_pass {
 struct vgpu_driver_facts {
 	__le32 cuda_version; /* as from cuDriverGetVersion */
 	__le32 reserved;
+};
+
+/*
+ * Over TLS, once the worker has its end of RDMA or knows that it will not. The client says in one
+ * byte which link it goes on with, or 0: after this, or at once if its own end has failed.
+ */
+struct vgpu_rdma_outcome {
+	__u8 is_up;
+	char cause[255]; /* terminated; empty if the client gave up first */
 };
 
 enum vgpu_beat_state {

@@ -100,6 +100,8 @@ static void merge_answers(struct vgpu_pool *pool, const struct vgpu_roster *rost
 		add_position(&merge, position);
 
 	for (unsigned int host = 0; host < roster->host_count; host++) {
+		if (answers[host].fell_back)
+			vgpu_log("using TLS, which is slower: %s", answers[host].error.text);
 		if (answers[host].result)
 			vgpu_log("%s", answers[host].error.text);
 		else if (merge.places[host] == NOT_IN_POOL)

@@ -65,7 +65,8 @@ struct worker {
 	uint32_t receives;
 	uint32_t inline_size;
 	uint64_t greeting_deadline;
-	int ended_fd; /* readable for good once error is set */
+	struct vgpu_link *tls; /* looked at only until the greeting */
+	int ended_fd;	       /* readable for good once error is set */
 	pthread_t monitor;
 	bool has_monitor;
 
@@ -542,10 +543,11 @@ static void *monitor(void *argument)
 		err = read_cm_event(worker);
 		pthread_mutex_lock(&worker->lock);
 		reap(worker);
+		if (!is_greeted(worker, 0))
+			err = vgpu_rdma_check_waiting(worker->tls, worker->greeting_deadline)
+				      ?: err;
 		if (err)
 			fail(worker, err);
-		if (!is_greeted(worker, 0) && vgpu_now_ns() > worker->greeting_deadline)
-			fail(worker, -ETIMEDOUT);
 		if (can_post(worker))
 			beat(worker);
 	}
@@ -792,14 +794,15 @@ static void take_hello(struct worker *worker, const struct vgpu_hello *hello)
 }
 
 int vgpu_rdma_worker_start(struct rdma_cm_id *id, const struct vgpu_hello *hello,
-			   const uint8_t token[VGPU_TOKEN_SIZE], uint64_t deadline_ns,
-			   struct vgpu_link **link)
+			   const uint8_t token[VGPU_TOKEN_SIZE], struct vgpu_link *tls,
+			   uint64_t deadline_ns, struct vgpu_link **link)
 {
 	struct worker *worker = worker_create(id, deadline_ns);
 	int err;
 
 	if (!worker)
 		return -ENOMEM;
+	worker->tls = tls;
 	if (prepare(worker, token, rdma_accept)) {
 		take_hello(worker, hello);
 		err = start_monitor(worker) ?: lock_and_wait(worker, is_greeted, 0);

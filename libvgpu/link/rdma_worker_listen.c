@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <netdb.h>
+#include <ifaddrs.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,46 +12,62 @@
 
 #include "base/util.h"
 #include "link/rdma_worker.h"
+#include "link/route.h"
+#include "link/socket.h"
 
 #define RESOLVE_TIMEOUT_MS 5000
 #define BACKLOG 16
+#define LOOK_NS (20 * NSEC_PER_MSEC)
 
 union address {
 	struct sockaddr any;
 	struct sockaddr_in v4;
 	struct sockaddr_in6 v6;
+	struct sockaddr_storage storage;
 };
 
 struct vgpu_rdma_listener {
 	struct rdma_cm_id *id;
+	struct vgpu_rdma_end end;
 	struct vgpu_rdma_offer offer;
 };
 
 /* A dual-stack socket reports IPv4 addresses as mapped, which the connection manager refuses. */
-static union address with_port(const struct sockaddr *given, uint16_t port)
+static union address with_port(const struct sockaddr_storage *given, uint16_t port)
 {
-	const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)given;
-	union address address = { .v4 = { .sin_family = AF_INET, .sin_port = htons(port) } };
+	union address address = { .storage = *given };
 
-	if (given->sa_family == AF_INET) {
-		address.v4.sin_addr = ((const struct sockaddr_in *)given)->sin_addr;
-	} else if (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr)) {
-		address.v4.sin_addr.s_addr = v6->sin6_addr.s6_addr32[3];
-	} else {
-		address.v6 = *v6;
+	vgpu_address_unmap(&address.storage);
+	if (address.any.sa_family == AF_INET)
+		address.v4.sin_port = htons(port);
+	else
 		address.v6.sin6_port = htons(port);
-	}
 	return address;
 }
 
-static int fail_no_device(struct vgpu_error *error, const char *verb, const struct sockaddr *given)
+static int fail_no_device(struct vgpu_error *error, const char *verb,
+			  const struct sockaddr_storage *address)
 {
-	union address address = with_port(given, 0);
-	char text[NI_MAXHOST] = "that address";
+	struct vgpu_endpoint endpoint;
 
-	getnameinfo(&address.any, sizeof(address), text, sizeof(text), NULL, 0, NI_NUMERICHOST);
-	return vgpu_fail(error, "no RDMA device %s %s: check 'rdma link', or use --link tls", verb,
-			 text);
+	vgpu_address_to_endpoint(address, &endpoint);
+	return vgpu_fail(error, "no RDMA device %s %s; check 'rdma link', or use --link tls", verb,
+			 endpoint.host);
+}
+
+/* RDMA is not encrypted, so it leaves the fabric only if it was asked for by name. */
+static int check_reach(const struct vgpu_rdma_end *end, const struct sockaddr_storage *remote,
+		       struct vgpu_error *error)
+{
+	struct vgpu_endpoint endpoint;
+
+	if (end->crosses_routers || vgpu_route_is_direct(&end->address, remote))
+		return 0;
+	vgpu_address_to_endpoint(remote, &endpoint);
+	return vgpu_fail(
+		error,
+		"%s is across a router, and RDMA is not encrypted; to have it all the same, ask for it with --link rdma, or between hosts with --peer-link rdma",
+		endpoint.host);
 }
 
 /* An id with a channel of its own, which never blocks. */
@@ -95,14 +111,82 @@ static int next_event(struct rdma_cm_id *id, uint64_t deadline, struct rdma_cm_e
 	return -ETIMEDOUT;
 }
 
-int vgpu_rdma_check_local(const struct sockaddr *local, struct vgpu_error *error)
+/* The end that connects sets it for both, except on iWARP. */
+static int set_tos(struct rdma_cm_id *id, struct vgpu_rdma_tos tos)
 {
-	union address address = with_port(local, 0);
+	return tos.is_set ? rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos.value,
+					    sizeof(tos.value))
+			  : 0;
+}
+
+static bool is_chosen(const struct rdma_cm_id *id, const struct vgpu_rdma_choice *choice)
+{
+	union ibv_gid gid;
+
+	if ((choice->device[0] &&
+	     strcasecmp(ibv_get_device_name(id->verbs->device), choice->device)) ||
+	    (choice->port && choice->port != id->port_num))
+		return false;
+	return !choice->has_gid ||
+	       (!ibv_query_gid(id->verbs, id->port_num, (int)choice->gid, &gid) &&
+		!memcmp(gid.raw, id->route.addr.addr.ibaddr.sgid.raw, sizeof(gid.raw)));
+}
+
+static bool leads_to(union address local, const struct vgpu_rdma_choice *choice)
+{
 	struct rdma_cm_id *id = id_open();
-	bool found = id && !rdma_bind_addr(id, &address.any) && id->verbs;
+	bool found = id && !rdma_bind_addr(id, &local.any) && id->verbs && is_chosen(id, choice);
 
 	id_close(id);
-	return found ? 0 : fail_no_device(error, "has the address", local);
+	return found;
+}
+
+int vgpu_rdma_check_local(const struct vgpu_rdma_end *end, struct vgpu_error *error)
+{
+	if (leads_to(with_port(&end->address, 0), &(struct vgpu_rdma_choice){ 0 }))
+		return 0;
+	return fail_no_device(error, "has the address", &end->address);
+}
+
+/* A link-local address would mean nothing to the other end. */
+static bool read_address(const struct sockaddr *given, int family, union address *address)
+{
+	*address = (union address){ .storage = { 0 } };
+	if (!given || (family != AF_UNSPEC && family != given->sa_family))
+		return false;
+	if (given->sa_family == AF_INET)
+		address->v4 = *(const struct sockaddr_in *)given;
+	else if (given->sa_family == AF_INET6)
+		address->v6 = *(const struct sockaddr_in6 *)given;
+	return address->any.sa_family && !address->v6.sin6_scope_id;
+}
+
+/* The connection manager takes addresses, and not devices. */
+int vgpu_rdma_choose(const struct vgpu_rdma_choice *choice, int family, struct vgpu_rdma_end *end,
+		     struct vgpu_error *error)
+{
+	union address address;
+	struct ifaddrs *all;
+	bool found = false;
+
+	end->tos = choice->tos;
+	if (!choice->device[0])
+		return 0;
+	if (getifaddrs(&all))
+		return vgpu_fail(error, "cannot list this machine's addresses: %m");
+	for (const struct ifaddrs *each = all; each && !found; each = each->ifa_next)
+		found = read_address(each->ifa_addr, family, &address) && leads_to(address, choice);
+	freeifaddrs(all);
+	if (!found)
+		return vgpu_fail(
+			error,
+			"no IP%s address leads to %s%s; check --rdma-device with 'rdma link' and 'ibv_devinfo -v'",
+			family == AF_UNSPEC ? ""
+			: family == AF_INET ? "v4"
+					    : "v6",
+			choice->port ? "that port or GID of " : "the RDMA device ", choice->device);
+	end->address = address.storage;
+	return 0;
 }
 
 static bool next_event_is(struct rdma_cm_id *id, enum rdma_cm_event_type type, uint64_t deadline)
@@ -117,17 +201,24 @@ static bool next_event_is(struct rdma_cm_id *id, enum rdma_cm_event_type type, u
 	return matches;
 }
 
-static bool resolve(struct rdma_cm_id *id, union address remote, uint64_t deadline)
+static bool resolve(struct rdma_cm_id *id, const struct vgpu_rdma_end *end, union address remote,
+		    uint64_t deadline)
 {
-	return !rdma_resolve_addr(id, NULL, &remote.any, RESOLVE_TIMEOUT_MS) &&
+	union address source = with_port(&end->address, 0);
+	/* The kernel can miss a neighbour's quick answer, and then looks again only at the end. */
+	int timeout_ms = MAX(0, (int64_t)(deadline - vgpu_now_ns())) / NSEC_PER_MSEC / 2;
+
+	return !rdma_resolve_addr(id, source.any.sa_family ? &source.any : NULL, &remote.any,
+				  timeout_ms) &&
 	       next_event_is(id, RDMA_CM_EVENT_ADDR_RESOLVED, deadline) && id->verbs;
 }
 
-int vgpu_rdma_check_route(const struct sockaddr *remote, struct vgpu_error *error)
+int vgpu_rdma_check_route(const struct vgpu_rdma_end *end, const struct sockaddr_storage *remote,
+			  struct vgpu_error *error)
 {
 	uint64_t deadline = vgpu_now_ns() + RESOLVE_TIMEOUT_MS * NSEC_PER_MSEC;
 	struct rdma_cm_id *id = id_open();
-	bool found = id && resolve(id, with_port(remote, 0), deadline);
+	bool found = id && resolve(id, end, with_port(remote, 0), deadline);
 
 	id_close(id);
 	return found ? 0 : fail_no_device(error, "reaches", remote);
@@ -140,7 +231,7 @@ static int listen_at(struct vgpu_rdma_listener *listener, union address address)
 	listener->id = id_open();
 	if (!listener->id)
 		return -ENODEV;
-	if (rdma_bind_addr(listener->id, &address.any))
+	if (set_tos(listener->id, listener->end.tos) || rdma_bind_addr(listener->id, &address.any))
 		return -errno;
 	if (!listener->id->verbs)
 		return -ENODEV;
@@ -149,14 +240,14 @@ static int listen_at(struct vgpu_rdma_listener *listener, union address address)
 }
 
 /* Workers that start together begin at different ports. Returns the port or a negative errno. */
-static int listen_in_range(struct vgpu_rdma_listener *listener, const struct sockaddr *local,
-			   uint16_t port_min, uint16_t port_max)
+static int listen_in_range(struct vgpu_rdma_listener *listener, uint16_t port_min,
+			   uint16_t port_max)
 {
 	int count = port_max - port_min + 1;
 
 	for (int i = 0; i < count; i++) {
 		uint16_t port = port_min + (getpid() + i) % count;
-		int err = listen_at(listener, with_port(local, port));
+		int err = listen_at(listener, with_port(&listener->end.address, port));
 
 		if (err != -EADDRINUSE)
 			return err ?: port;
@@ -164,16 +255,16 @@ static int listen_in_range(struct vgpu_rdma_listener *listener, const struct soc
 	return -EADDRINUSE;
 }
 
-static int listener_start(struct vgpu_rdma_listener *listener, const struct sockaddr *local,
-			  uint16_t port_min, uint16_t port_max, struct vgpu_error *error)
+static int listener_start(struct vgpu_rdma_listener *listener, uint16_t port_min, uint16_t port_max,
+			  struct vgpu_error *error)
 {
 	struct vgpu_rdma_offer *offer = &listener->offer;
-	int port = listen_in_range(listener, local, port_min, port_max);
+	int port = listen_in_range(listener, port_min, port_max);
 
 	if (port == -ENODEV || port == -EADDRNOTAVAIL)
-		return fail_no_device(error, "has the address", local);
+		return fail_no_device(error, "has the address", &listener->end.address);
 	if (port < 0)
-		return vgpu_fail(error, "cannot take an RDMA port from %u to %u (%s): use others",
+		return vgpu_fail(error, "cannot take an RDMA port from %u to %u (%s); use others",
 				 port_min, port_max, strerror(-port));
 	if (getentropy(offer, sizeof(*offer)))
 		return vgpu_fail(error, "cannot make tokens: %m");
@@ -181,7 +272,7 @@ static int listener_start(struct vgpu_rdma_listener *listener, const struct sock
 	return 0;
 }
 
-struct vgpu_rdma_listener *vgpu_rdma_listen(const struct sockaddr *local, uint16_t port_min,
+struct vgpu_rdma_listener *vgpu_rdma_listen(const struct vgpu_rdma_end *end, uint16_t port_min,
 					    uint16_t port_max, struct vgpu_rdma_offer *offer,
 					    struct vgpu_error *error)
 {
@@ -191,7 +282,8 @@ struct vgpu_rdma_listener *vgpu_rdma_listen(const struct sockaddr *local, uint16
 		vgpu_fail(error, "out of memory");
 		return NULL;
 	}
-	if (listener_start(listener, local, port_min, port_max, error)) {
+	listener->end = *end;
+	if (listener_start(listener, port_min, port_max, error)) {
 		vgpu_rdma_listener_close(listener);
 		return NULL;
 	}
@@ -221,6 +313,13 @@ static bool read_hello(const struct rdma_conn_param *param, const uint8_t token[
 	       le32toh(hello->receives) >= VGPU_MIN_CREDITS;
 }
 
+static void turn_away(struct rdma_cm_id *id)
+{
+	rdma_reject(id, NULL, 0);
+	rdma_destroy_id(id);
+}
+
+/* Returns the client's request, if it comes before @deadline. */
 static struct rdma_cm_id *await_client(struct vgpu_rdma_listener *listener, uint64_t deadline,
 				       struct vgpu_hello *hello)
 {
@@ -235,40 +334,61 @@ static struct rdma_cm_id *await_client(struct vgpu_rdma_listener *listener, uint
 		rdma_ack_cm_event(event);
 		if (is_client)
 			return id;
-		if (is_request) {
-			rdma_reject(id, NULL, 0);
-			rdma_destroy_id(id);
-		}
+		if (is_request)
+			turn_away(id);
 	}
 	return NULL;
 }
 
 static struct vgpu_link *fail_connection(struct vgpu_error *error, int err)
 {
-	vgpu_fail(error, "the RDMA connection failed (%s): %s", strerror(-err),
+	vgpu_fail(error, "the RDMA connection failed (%s); %s", strerror(-err),
 		  err == -ENOMEM ? "raise vgpud's limit of locked memory (ulimit -l)"
 				 : "check the RDMA network, or use --link tls");
+	if (err == -ECANCELED)
+		error->text[0] = '\0';
 	return NULL;
 }
 
-struct vgpu_link *vgpu_rdma_accept(struct vgpu_rdma_listener *listener, unsigned int timeout_ms,
-				   struct vgpu_error *error)
+static struct vgpu_link *accept_client(struct vgpu_rdma_listener *listener, struct vgpu_link *tls,
+				       uint64_t deadline, struct vgpu_error *error)
 {
-	uint64_t deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC;
-	struct vgpu_link *link = NULL;
+	struct rdma_cm_id *id = NULL;
 	struct vgpu_hello hello;
-	struct rdma_cm_id *id = await_client(listener, deadline, &hello);
-	int err = -ETIMEDOUT;
+	struct vgpu_link *link;
+	int err = 0;
 
-	if (id) {
-		/* The channel passes to the link. */
-		rdma_destroy_id(listener->id);
-		listener->id = NULL;
-		err = vgpu_rdma_worker_start(id, &hello, listener->offer.worker_token, deadline,
-					     &link);
+	while (!id && !(err = vgpu_rdma_check_waiting(tls, deadline)))
+		id = await_client(listener, vgpu_now_ns() + LOOK_NS, &hello);
+	if (!id)
+		return fail_connection(error, err);
+	if (check_reach(&listener->end, &id->route.addr.dst_storage, error)) {
+		turn_away(id);
+		return NULL;
 	}
-	vgpu_rdma_listener_close(listener);
+	/* The channel passes to the link. */
+	rdma_destroy_id(listener->id);
+	listener->id = NULL;
+	err = vgpu_rdma_worker_start(id, &hello, listener->offer.worker_token, tls, deadline,
+				     &link);
 	return err ? fail_connection(error, err) : link;
+}
+
+struct vgpu_link *vgpu_rdma_accept(struct vgpu_rdma_listener *listener, struct vgpu_link *tls,
+				   unsigned int timeout_ms, struct vgpu_error *error)
+{
+	struct vgpu_link *link =
+		accept_client(listener, tls, vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC, error);
+
+	vgpu_rdma_listener_close(listener);
+	return link;
+}
+
+int vgpu_rdma_check_waiting(struct vgpu_link *tls, uint64_t deadline_ns)
+{
+	if (tls && tls->ops->has_bytes(tls))
+		return -ECANCELED;
+	return vgpu_now_ns() > deadline_ns ? -ETIMEDOUT : 0;
 }
 
 int vgpu_rdma_await_hello(struct rdma_cm_id *id, const uint8_t token[VGPU_TOKEN_SIZE],
@@ -287,15 +407,21 @@ int vgpu_rdma_await_hello(struct rdma_cm_id *id, const uint8_t token[VGPU_TOKEN_
 	return err;
 }
 
-struct vgpu_link *vgpu_rdma_dial(const struct sockaddr *remote, const struct vgpu_rdma_offer *offer,
-				 unsigned int timeout_ms, struct vgpu_error *error)
+struct vgpu_link *vgpu_rdma_dial(const struct vgpu_rdma_end *end,
+				 const struct sockaddr_storage *remote,
+				 const struct vgpu_rdma_offer *offer, unsigned int timeout_ms,
+				 struct vgpu_error *error)
 {
 	uint64_t deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC;
-	struct rdma_cm_id *id = id_open();
 	struct vgpu_link *link = NULL;
 	int err = -EHOSTUNREACH;
+	struct rdma_cm_id *id;
 
-	if (id && resolve(id, with_port(remote, offer->port), deadline) &&
+	if (check_reach(end, remote, error))
+		return NULL;
+	id = id_open();
+	if (id && !set_tos(id, end->tos) &&
+	    resolve(id, end, with_port(remote, offer->port), deadline) &&
 	    !rdma_resolve_route(id, RESOLVE_TIMEOUT_MS) &&
 	    next_event_is(id, RDMA_CM_EVENT_ROUTE_RESOLVED, deadline))
 		err = vgpu_rdma_worker_connect(id, offer, deadline, &link);

@@ -95,7 +95,7 @@ static int dial_once(struct redial *redial, uint64_t patience_ns)
 	}
 	if (answer.refusal == VGPU_REFUSED_GONE || answer.refusal == VGPU_REFUSED_KEY)
 		return -ESRCH;
-	return answer.refusal == VGPU_REFUSED_NO_RDMA || answer.grant_count ? -ENETDOWN : -EAGAIN;
+	return answer.grant_count ? -ENETDOWN : -EAGAIN;
 }
 
 static int come_back(struct redial *redial, uint64_t deadline)
@@ -111,7 +111,7 @@ static int come_back(struct redial *redial, uint64_t deadline)
 
 		if (error != -EAGAIN && error != -ENETDOWN)
 			return error;
-		if (error == -ENETDOWN && redial->attachment.falls_back) {
+		if (error == -ENETDOWN && redial->plan.host.falls_back) {
 			rdma_deadline = rdma_deadline ?: start + rdma_patience;
 			if (vgpu_now_ns() >= rdma_deadline) {
 				redial->plan.host.link = VGPU_LINK_TLS;
@@ -227,13 +227,12 @@ static void make_plans(struct redial *redial, const struct vgpu_roster_host *hos
 
 	vgpu_return_plan(&redial->pulse.line.plan, answer);
 	vgpu_return_plan(plan, answer);
-	plan->host.link = host->link;
+	plan->host.link = answer->fell_back ? VGPU_LINK_TLS : host->link;
+	plan->host.falls_back = host->falls_back;
 	plan->socket = answer->socket;
-	if (host->link == VGPU_LINK_RDMA) {
+	if (plan->host.link == VGPU_LINK_RDMA) {
 		redial->attachment = *host->wishes[0].attachment;
 		plan->host.wishes[0].attachment = &redial->attachment;
-		for (unsigned int i = 1; i < host->count; i++)
-			redial->attachment.falls_back &= host->wishes[i].attachment->falls_back;
 	}
 	redial->attachment.fd = -1;
 }

@@ -45,6 +45,7 @@ static int add_wish(struct vgpu_roster *roster, const struct vgpu_target *target
 		host->endpoint = target->endpoint;
 		host->link = link;
 		host->is_away = is_away;
+		host->falls_back = true;
 	}
 	if (host->count == VGPU_MAX_HOST_GPUS)
 		return vgpu_fail(error, "%s is named over %d times; name fewer GPUs, or \"all\"",
@@ -53,6 +54,7 @@ static int add_wish(struct vgpu_roster *roster, const struct vgpu_target *target
 	/* A host has one connection, and TLS is the one link that every attachment allows. */
 	if (host->link != link)
 		host->link = VGPU_LINK_TLS;
+	host->falls_back &= attachment && attachment->falls_back;
 	host->wishes[host->count++] =
 		(struct vgpu_wish){ target->selector, attachment, roster->wish_count++ };
 	return 0;

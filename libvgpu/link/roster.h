@@ -17,7 +17,8 @@ struct vgpu_wish {
 struct vgpu_roster_host {
 	struct vgpu_endpoint endpoint;
 	enum vgpu_link_kind link;
-	bool is_away; /* its nodes are placeholders */
+	bool falls_back; /* all of its nodes got RDMA by "auto" */
+	bool is_away;	 /* its nodes are placeholders */
 	unsigned int count;
 	struct vgpu_wish wishes[VGPU_MAX_HOST_GPUS];
 };

@@ -188,6 +188,11 @@ struct nl_msg *rig_attach_message(const struct rig_gpu *gpu)
 	put(message, gpu, VGPU_ATTR_MODE, &gpu->mode, sizeof(gpu->mode));
 	put(message, gpu, VGPU_ATTR_GID, &gpu->gid, sizeof(gpu->gid));
 	put(message, gpu, VGPU_ATTR_FALLS_BACK, "", 0);
+	if (gpu->names_its_path) {
+		put(message, gpu, VGPU_ATTR_RDMA_ADDRESS, address->ai_addr, address->ai_addrlen);
+		put(message, gpu, VGPU_ATTR_RDMA_SOURCE, address->ai_addr, address->ai_addrlen);
+		put(message, gpu, VGPU_ATTR_RDMA_TOS, "", 1);
+	}
 	freeaddrinfo(address);
 	return message;
 }
@@ -263,9 +268,11 @@ struct vgpu_rdma_listener *rig_listen(const char *address, struct vgpu_rdma_offe
 {
 	struct addrinfo *local = resolve(address);
 	struct vgpu_rdma_listener *listener;
+	struct vgpu_rdma_end end = { 0 };
 	struct vgpu_error error;
 
-	listener = vgpu_rdma_listen(local->ai_addr, RIG_PORT_MIN, RIG_PORT_MAX, offer, &error);
+	memcpy(&end.address, local->ai_addr, local->ai_addrlen);
+	listener = vgpu_rdma_listen(&end, RIG_PORT_MIN, RIG_PORT_MAX, offer, &error);
 	freeaddrinfo(local);
 	return report_if_null(listener, &error);
 }
@@ -274,7 +281,7 @@ struct vgpu_link *rig_accept(struct vgpu_rdma_listener *listener)
 {
 	struct vgpu_error error;
 
-	return report_if_null(vgpu_rdma_accept(listener, RIG_TIMEOUT_MS, &error), &error);
+	return report_if_null(vgpu_rdma_accept(listener, NULL, RIG_TIMEOUT_MS, &error), &error);
 }
 
 struct vgpu_link *rig_connect(int fd, const struct vgpu_rdma_offer *offer)

@@ -28,6 +28,7 @@ struct rig_gpu {
 	uint16_t port_max;
 	uint32_t mode;
 	uint32_t gid;
+	bool names_its_path; /* with the optional attributes of RDMA */
 	enum vgpu_genl_attribute omit;
 };
 

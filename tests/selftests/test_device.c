@@ -23,6 +23,7 @@ FIXTURE(node)
 FIXTURE_SETUP(node)
 {
 	self->gpu = rig_gpu();
+	self->gpu.names_its_path = true;
 	self->index = rig_attach(&self->gpu);
 	ASSERT_GE(self->index, 0);
 	self->fd = rig_open(self->index);
@@ -120,6 +121,8 @@ TEST(attributes_have_their_bounds)
 	EXPECT_EQ(ERANGE, attach_with(VGPU_ATTR_KEY, VGPU_KEY_SIZE - 1));
 	EXPECT_EQ(ERANGE, attach_with(VGPU_ATTR_KEY, VGPU_KEY_SIZE + 1));
 	EXPECT_EQ(EINVAL, attach_with(VGPU_ATTR_ADDRESS, VGPU_HOST_SIZE));
+	EXPECT_EQ(EINVAL, attach_with(VGPU_ATTR_RDMA_ADDRESS, VGPU_HOST_SIZE));
+	EXPECT_EQ(EINVAL, attach_with(VGPU_ATTR_RDMA_SOURCE, VGPU_HOST_SIZE));
 }
 
 TEST(every_node_can_be_taken_and_listed)

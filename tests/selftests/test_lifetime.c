@@ -88,7 +88,7 @@ TEST_F(process, neither_end_waits_for_ever)
 	struct vgpu_error error;
 
 	EXPECT_EQ(ETIMEDOUT, ERRNO_OF(ioctl(rig_open(self->index), VGPU_IOC_CONNECT, &request)));
-	EXPECT_EQ(NULL, vgpu_rdma_accept(self->listener, 200, &error));
+	EXPECT_EQ(NULL, vgpu_rdma_accept(self->listener, NULL, 200, &error));
 }
 
 TEST_F(process, can_be_killed_while_connecting)

@@ -17,8 +17,12 @@ $(B)/vm/siw.ko:
 	@mkdir -p $(@D)
 	module=$$($(PYTHON) tests/vm/soft_iwarp.py) && cp "$$module" $@
 
-vm-programs: $(ADAPTER_MODULES)
+$(B)/tests/vm/copy_round: $(B)/obj/tests/vm/copy_round.o | $(B)/lib/vgpu/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(LDFLAGS) -o $@ $< $|
+
+vm-programs: $(ADAPTER_MODULES) $(B)/tests/vm/copy_round
 
 .PHONY: test-adapters
 test-adapters:
-	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-m "" tests/test_vm_adapters.py $(PYTEST_FLAGS)'
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS='-m "" tests/test_vm_adapters.py tests/test_vm_fabric.py $(PYTEST_FLAGS)'

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -299,6 +299,18 @@ class Guest(Machine):
         )
         job.wait_for_text("listening on")
         return job
+
+    @contextlib.contextmanager
+    def daemon(self, port: int, options: str = "", through: str = "exec") -> Iterator[Job]:
+        """Another vgpud with that key, and one CPU device."""
+        command = f"vgpud --key {KEY} --listen {self.address}:{port} --driver cpu {options}"
+        job = self.start(f"echo $$; {through} {command}")
+        job.wait_for_text("listening on")
+        try:
+            yield job
+        finally:
+            self.must(f"kill -INT {job.said().split()[0]}")
+            job.wait()
 
     def attach(self, gpu: str, options: str = "--link rdma", key: str = KEY) -> str:
         """Returns the node."""

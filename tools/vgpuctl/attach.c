@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "link/rdma.h"
+#include "link/peer.h"
+#include "link/route.h"
 #include "link/text.h"
 #include "tools/vgpuctl/attach.h"
 #include "tools/vgpuctl/commands.h"
@@ -50,21 +51,57 @@ int attach_parse_mode(const char *text, uint32_t *mode, struct vgpu_error *error
 	return 0;
 }
 
-static int choose_link(struct attach *attach, const struct vgpu_roster_host *host, json_t *report)
+struct sockaddr_storage attach_rdma_address(const struct vgpu_answer *answer, const json_t *report)
+{
+	struct sockaddr_storage named;
+
+	return vgpu_peer_address_parse(field_text(report, "rdma.address"), &named) ? answer->address
+										   : named;
+}
+
+/* The host's type of service stands for that of a client that names none. */
+static int choose_end(struct attach *attach, const json_t *report)
 {
 	struct node_settings *settings = &attach->settings;
+	struct vgpu_rdma_end *end = &settings->rdma_end;
+
+	*end = (struct vgpu_rdma_end){ 0 };
+	if (vgpu_rdma_choose(&attach->choice, settings->rdma_address.ss_family, end,
+			     &attach->error))
+		return -1;
+	if (!end->tos.is_set && field(report, "rdma.tos"))
+		end->tos = (struct vgpu_rdma_tos){ true, field_number(report, "rdma.tos") };
+	return 0;
+}
+
+/* Sets @note if "auto" takes TLS where RDMA may have been expected. */
+static int choose_link(struct attach *attach, const struct vgpu_roster_host *host, json_t *report,
+		       struct vgpu_error *note)
+{
+	struct node_settings *settings = &attach->settings;
+	const char *name = host->endpoint.name;
 	struct vgpu_error cause;
 
 	settings->link = host->link;
 	settings->falls_back = host->link == VGPU_LINK_AUTO;
 	if (host->link == VGPU_LINK_TLS || host->link == VGPU_LINK_TCP)
 		return 0;
+	if (choose_end(attach, report))
+		return -1;
 
+	settings->link = VGPU_LINK_TLS;
 	if (json_unpack(report, "{s{si si}}", "rdma", "port_min", &settings->port_min, "port_max",
 			&settings->port_max)) {
-		vgpu_fail(&cause, "%s has no RDMA device at that address", host->endpoint.name);
-	} else if (vgpu_rdma_check_route((const struct sockaddr *)settings->address, &cause)) {
-		vgpu_fail(&cause, "no RDMA device of this machine reaches %s", host->endpoint.name);
+		vgpu_fail(&cause, "%s has no RDMA device at that address", name);
+	} else if (vgpu_rdma_check_route(&settings->rdma_end, &settings->rdma_address, &cause)) {
+		vgpu_fail(&cause, "no RDMA device of this machine reaches %s", name);
+	} else if (host->link == VGPU_LINK_AUTO &&
+		   !vgpu_route_is_direct(&settings->rdma_end.address, &settings->rdma_address)) {
+		vgpu_fail(
+			note,
+			"%s is across a router, so its link is tls; for RDMA, which is not encrypted, use --link rdma, or \"link = rdma\" in attachments.conf",
+			name);
+		return 0;
 	} else {
 		settings->link = VGPU_LINK_RDMA;
 		return 0;
@@ -74,7 +111,9 @@ static int choose_link(struct attach *attach, const struct vgpu_roster_host *hos
 		return vgpu_fail(&attach->error,
 				 "%s; check \"rdma link\" on both ends, or use --link tls",
 				 cause.text);
-	settings->link = VGPU_LINK_TLS;
+	if (attach->choice.device[0])
+		vgpu_fail(note, "%s, so its link is tls; check \"rdma link\" on both ends",
+			  cause.text);
 	return 0;
 }
 
@@ -138,6 +177,8 @@ int attach_host(struct attach *attach, const struct vgpu_roster_host *host,
 {
 	json_t *report = query_report(host, answer);
 	json_t *gpus = json_object_get(report, "gpus");
+	unsigned int made_before = attach->count;
+	struct vgpu_error note = { "" };
 	int result;
 
 	if (!report) {
@@ -147,12 +188,15 @@ int attach_host(struct attach *attach, const struct vgpu_roster_host *host,
 	attach->settings.endpoint = &host->endpoint;
 	attach->settings.address = &answer->address;
 	attach->settings.identity = answer->identity;
+	attach->settings.rdma_address = attach_rdma_address(answer, report);
 
-	result = choose_link(attach, host, report);
+	result = choose_link(attach, host, report, &note);
 	for (size_t i = 0; !result && i < json_array_size(gpus); i++)
 		result = attach_gpu(attach, json_array_get(gpus, i));
 	while (!result && attach->places.taken < attach->places.count)
 		result = choose_number(attach);
+	if (!result && note.text[0] && attach->count > made_before)
+		vgpu_log("note: %s", note.text);
 	json_decref(report);
 	return result;
 }
@@ -229,6 +273,10 @@ int command_attach(const struct options *options)
 	if ((options->mode && attach_parse_mode(options->mode, &settings->mode, &attach.error)) ||
 	    (options->group &&
 	     attach_parse_group(options->group, &settings->group, &attach.error)) ||
+	    (options->rdma_device &&
+	     vgpu_rdma_parse_device(options->rdma_device, &attach.choice, &attach.error)) ||
+	    (options->rdma_tos &&
+	     vgpu_rdma_parse_tos(options->rdma_tos, &attach.choice, &attach.error)) ||
 	    attach_parse_link(options->link, &link, &attach.error))
 		tool_die(EXIT_USAGE, "%s", attach.error.text);
 	for (char **operand = options->operands; *operand; operand++)

@@ -9,6 +9,7 @@
 struct attach {
 	struct module module;
 	struct node_settings settings; /* the caller sets the key, the mode and the group */
+	struct vgpu_rdma_choice choice;
 
 	/* Only to restore, where a GPU that has a node already is no failure. */
 	json_t *nodes;	       /* the module's list, from before this host */
@@ -29,6 +30,9 @@ static inline uint32_t attach_default_mode(bool has_group)
 int attach_parse_group(const char *text, uint32_t *id, struct vgpu_error *error);
 int attach_parse_link(const char *text, enum vgpu_link_kind *link, struct vgpu_error *error);
 int attach_parse_mode(const char *text, uint32_t *mode, struct vgpu_error *error);
+
+/* Where the host that gave @answer and @report takes RDMA. */
+struct sockaddr_storage attach_rdma_address(const struct vgpu_answer *answer, const json_t *report);
 
 /* Makes a node for each GPU that @host described in @answer. Returns 0, or -1 with the error set.
  */

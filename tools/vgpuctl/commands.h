@@ -20,6 +20,8 @@ struct options {
 	const char *config;
 	const char *key;
 	const char *link;
+	const char *rdma_device;
+	const char *rdma_tos;
 	const char *mode;
 	const char *group;
 	const char *socket;

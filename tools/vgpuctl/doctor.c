@@ -7,9 +7,9 @@
 
 #include "base/descriptor.h"
 #include "base/util.h"
-#include "link/rdma.h"
 #include "link/socket.h"
 #include "link/text.h"
+#include "tools/vgpuctl/attach.h"
 #include "tools/vgpuctl/commands.h"
 #include "tools/vgpuctl/library.h"
 #include "tools/vgpuctl/module.h"
@@ -174,7 +174,7 @@ static int connect_as_program(const struct vgpu_roster *roster, const struct vgp
 	answer = vgpu_dial(&single, VGPU_PURPOSE_WORK, error);
 	if (!answer)
 		return -1;
-	result = answer->result;
+	result = answer->fell_back ? -1 : answer->result;
 	*error = answer->error;
 	if (answer->link) {
 		struct vgpu_return plan;
@@ -190,30 +190,33 @@ static int connect_as_program(const struct vgpu_roster *roster, const struct vgp
 static void check_rdma(struct doctor *doctor, const struct vgpu_roster_host *host,
 		       const struct vgpu_answer *answer, const json_t *report)
 {
-	const struct sockaddr *address = (const struct sockaddr *)&answer->address;
+	struct sockaddr_storage address = attach_rdma_address(answer, report);
+	enum grade grade = host->falls_back ? WARNING : FAULT;
+	const struct vgpu_rdma_end any = { 0 };
 	const char *name = host->endpoint.name;
 	bool offered = field(report, "rdma");
 	struct vgpu_error error, ignored;
 
-	if (host->link != VGPU_LINK_RDMA && offered && !vgpu_rdma_check_route(address, &ignored))
+	if (host->link != VGPU_LINK_RDMA && offered &&
+	    !vgpu_rdma_check_route(&any, &address, &ignored))
 		record(doctor, "rdma", OK, "not in use, though it reaches %s and is faster", name);
 	else if (host->link != VGPU_LINK_RDMA)
 		record(doctor, "rdma", SKIPPED, "not in use, and %s %s", name,
 		       offered ? "is out of its reach" : "has none at that address");
 	else if (!offered)
-		record(doctor, "rdma", FAULT,
+		record(doctor, "rdma", grade,
 		       "%s has no RDMA device at that address; check \"rdma link\" there, or attach again with --link tls",
 		       name);
 	else if (json_is_true(field(report, "draining")))
 		record(doctor, "rdma", SKIPPED, "%s takes no connection", name);
 	else if (!connect_as_program(doctor->roster, host, &error))
 		record(doctor, "rdma", OK, "connected to %s", name);
-	else if (vgpu_rdma_check_route(address, &ignored))
-		record(doctor, "rdma", FAULT,
+	else if (vgpu_rdma_check_route(&any, &address, &ignored))
+		record(doctor, "rdma", grade,
 		       "no RDMA device of this machine reaches %s; check \"rdma link\" here, or attach again with --link tls",
 		       name);
 	else
-		record(doctor, "rdma", FAULT,
+		record(doctor, "rdma", grade,
 		       "%s; check the fabric with \"rping\", or attach again with --link tls",
 		       error.text);
 }

@@ -41,6 +41,8 @@ static const struct option known_options[] = {
 	{ "mode", required_argument, NULL, 'm' },
 	{ "once", no_argument, NULL, '1' },
 	{ "pick", required_argument, NULL, 'p' },
+	{ "rdma-device", required_argument, NULL, 'D' },
+	{ "rdma-tos", required_argument, NULL, 'T' },
 	{ "socket", required_argument, NULL, 's' },
 	{ "timeout", required_argument, NULL, 't' },
 	{ "help", no_argument, NULL, 'h' },
@@ -72,13 +74,16 @@ static const struct command commands[] = {
 	{
 		.name = "attach",
 		.run = command_attach,
-		.options = "jklmGp",
+		.options = "jklmGpDT",
 		.min_operands = 1,
 		.max_operands = INT_MAX,
 		.synopsis = "[OPTION]... HOST[:PORT]:GPU...",
 		.summary = "Make a /dev/vgpuN for a remote GPU. Needs root and vgpu.ko.",
 		.details = PICK_HELP KEY_HELP
-		"  --link LINK    auto (rdma if both ends have it, or else tls), rdma, tls or tcp\n"
+		"  --link LINK    auto (rdma on a fabric that both ends are on, or else tls), rdma, tls or tcp\n"
+		"  --rdma-device DEVICE[:PORT[:GID]]\n"
+		"                 this machine's end of RDMA (default: where the route to the host leads)\n"
+		"  --rdma-tos N   RDMA's type of service, from 0 to 255 (default: the host's)\n"
 		"  --group GROUP  the node's group\n"
 		"  --mode MODE    the node's permissions (default: 666, or 660 with --group)\n" JSON_HELP
 		"\n" GPU_HELP,
@@ -266,6 +271,12 @@ static void take_option(int option, const struct command *command, struct option
 		break;
 	case 'l':
 		options->link = optarg;
+		break;
+	case 'D':
+		options->rdma_device = optarg;
+		break;
+	case 'T':
+		options->rdma_tos = optarg;
 		break;
 	case 'm':
 		options->mode = optarg;

@@ -30,6 +30,7 @@ static const struct nla_policy policy[VGPU_ATTR_MAX + 1] = {
 	[VGPU_ATTR_ORDINAL] = { .type = NLA_U32 },
 	[VGPU_ATTR_MODE] = { .type = NLA_U32 },
 	[VGPU_ATTR_GID] = { .type = NLA_U32 },
+	[VGPU_ATTR_RDMA_TOS] = { .type = NLA_U8 },
 };
 
 int module_open(struct module *module, struct vgpu_error *error)
@@ -84,6 +85,28 @@ static json_t *number_json(const struct nlattr *attribute)
 	return attribute ? json_integer(nla_get_u32(attribute)) : NULL;
 }
 
+static json_t *address_json(const struct nlattr *attribute)
+{
+	struct sockaddr_storage address = { 0 };
+	struct vgpu_endpoint endpoint;
+
+	if (!attribute)
+		return NULL;
+	nla_memcpy(&address, attribute, sizeof(address));
+	vgpu_address_to_endpoint(&address, &endpoint);
+	return json_string(endpoint.host);
+}
+
+static json_t *rdma_json(struct nlattr **attributes)
+{
+	const struct nlattr *tos = attributes[VGPU_ATTR_RDMA_TOS];
+
+	return json_pack("{so so? so?}", "address",
+			 address_json(attributes[VGPU_ATTR_RDMA_ADDRESS]), "source",
+			 address_json(attributes[VGPU_ATTR_RDMA_SOURCE]), "tos",
+			 tos ? json_integer(nla_get_u8(tos)) : NULL);
+}
+
 static json_t *device_json(struct nlattr **attributes)
 {
 	const struct nlattr *name = attributes[VGPU_ATTR_GPU_NAME];
@@ -101,14 +124,15 @@ static json_t *device_json(struct nlattr **attributes)
 			     uuid);
 
 	return json_pack(
-		"{si so so? ss so? ss so? ss so? so? so sb}", "index", index, "node",
+		"{si so so? ss so? ss so? ss so? so? so sb so?}", "index", index, "node",
 		json_sprintf("/dev/vgpu%u", index), "host", json_string(named.name), "address",
 		numeric.name, "ordinal", number_json(attributes[VGPU_ATTR_ORDINAL]), "uuid", uuid,
 		"name", name ? json_string(nla_get_string(name)) : NULL, "link",
 		vgpu_link_name(nla_get_u32(attributes[VGPU_ATTR_LINK])), "mode",
 		mode ? json_sprintf("%04o", nla_get_u32(mode)) : NULL, "gid",
 		number_json(attributes[VGPU_ATTR_GID]), "counters", counters_json(attributes),
-		"placeholder", identity && vgpu_is_placeholder(nla_data(identity)));
+		"placeholder", identity && vgpu_is_placeholder(nla_data(identity)), "rdma",
+		attributes[VGPU_ATTR_RDMA_ADDRESS] ? rdma_json(attributes) : NULL);
 }
 
 static int on_reply(struct nl_msg *message, void *argument)
@@ -184,20 +208,34 @@ static int transact(struct module *module, struct nl_msg *request, struct exchan
 	return 0;
 }
 
+static int put_address(struct nl_msg *request, int type, const struct sockaddr_storage *address)
+{
+	int size = address->ss_family == AF_INET ? sizeof(struct sockaddr_in)
+						 : sizeof(struct sockaddr_in6);
+
+	return address->ss_family ? nla_put(request, type, size, address) : 0;
+}
+
+static bool put_rdma(struct nl_msg *request, const struct node_settings *settings)
+{
+	const struct vgpu_rdma_end *end = &settings->rdma_end;
+
+	return !nla_put_u16(request, VGPU_ATTR_PORT_MIN, settings->port_min) &&
+	       !nla_put_u16(request, VGPU_ATTR_PORT_MAX, settings->port_max) &&
+	       !put_address(request, VGPU_ATTR_RDMA_ADDRESS, &settings->rdma_address) &&
+	       !put_address(request, VGPU_ATTR_RDMA_SOURCE, &end->address) &&
+	       (!end->tos.is_set || !nla_put_u8(request, VGPU_ATTR_RDMA_TOS, end->tos.value)) &&
+	       (!settings->falls_back || !nla_put_flag(request, VGPU_ATTR_FALLS_BACK));
+}
+
 static bool put_settings(struct nl_msg *request, const struct node_settings *settings)
 {
-	int address_size = settings->address->ss_family == AF_INET ? sizeof(struct sockaddr_in)
-								   : sizeof(struct sockaddr_in6);
-
-	if (settings->link == VGPU_LINK_RDMA &&
-	    (nla_put_u16(request, VGPU_ATTR_PORT_MIN, settings->port_min) ||
-	     nla_put_u16(request, VGPU_ATTR_PORT_MAX, settings->port_max) ||
-	     (settings->falls_back && nla_put_flag(request, VGPU_ATTR_FALLS_BACK))))
+	if (settings->link == VGPU_LINK_RDMA && !put_rdma(request, settings))
 		return false;
 	return !nla_put(request, VGPU_ATTR_KEY, VGPU_KEY_SIZE, settings->key->bytes) &&
 	       !nla_put(request, VGPU_ATTR_IDENTITY, VGPU_IDENTITY_SIZE, settings->identity) &&
 	       !nla_put(request, VGPU_ATTR_UUID, VGPU_UUID_SIZE, settings->uuid) &&
-	       !nla_put(request, VGPU_ATTR_ADDRESS, address_size, settings->address) &&
+	       !put_address(request, VGPU_ATTR_ADDRESS, settings->address) &&
 	       !nla_put_string(request, VGPU_ATTR_HOST, settings->endpoint->host) &&
 	       !nla_put_u32(request, VGPU_ATTR_LINK, settings->link) &&
 	       !nla_put_string(request, VGPU_ATTR_GPU_NAME, settings->gpu_name) &&

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "link/key.h"
+#include "link/rdma.h"
 #include "link/target.h"
 
 struct module {
@@ -22,6 +23,8 @@ struct node_settings {
 	const uint8_t *identity;
 	enum vgpu_link_kind link;
 	bool falls_back;
+	struct vgpu_rdma_end rdma_end;
+	struct sockaddr_storage rdma_address;
 	int port_min, port_max;
 	uint8_t uuid[VGPU_UUID_SIZE];
 	const char *gpu_name;

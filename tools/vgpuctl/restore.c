@@ -14,6 +14,7 @@ struct section {
 	char *gpus;
 	char key[PATH_MAX];
 	enum vgpu_link_kind link;
+	struct vgpu_rdma_choice choice;
 	uint32_t mode; /* 0 if not given */
 	uint32_t group;
 	bool has_group;
@@ -71,6 +72,16 @@ static int set_link(void *state, const struct config_value *value, struct vgpu_e
 	return attach_parse_link(value->text, &current(state)->link, error);
 }
 
+static int set_rdma_device(void *state, const struct config_value *value, struct vgpu_error *error)
+{
+	return vgpu_rdma_parse_device(value->text, &current(state)->choice, error);
+}
+
+static int set_rdma_tos(void *state, const struct config_value *value, struct vgpu_error *error)
+{
+	return vgpu_rdma_parse_tos(value->text, &current(state)->choice, error);
+}
+
 static int set_group(void *state, const struct config_value *value, struct vgpu_error *error)
 {
 	current(state)->has_group = true;
@@ -88,6 +99,8 @@ static void read_plan(struct plan *plan, const char *path)
 		{ .name = "gpu", .set = add_gpus, .repeats = true },
 		{ .name = "key", .set = set_key },
 		{ .name = "link", .set = set_link },
+		{ .name = "rdma-device", .set = set_rdma_device },
+		{ .name = "rdma-tos", .set = set_rdma_tos },
 		{ .name = "group", .set = set_group },
 		{ .name = "mode", .set = set_mode },
 		{ 0 },
@@ -155,6 +168,7 @@ static bool attach_section(struct attach *attach, const struct plan *plan, struc
 	if (!roster)
 		exit(EXIT_FAILURE);
 
+	attach->choice = section->choice;
 	attach->settings.key = &roster->key;
 	attach->settings.group = section->group;
 	attach->settings.mode = section->mode ?: attach_default_mode(section->has_group);

@@ -293,6 +293,7 @@ struct vgpu_link *door_attend(struct session_page *page, struct vgpu_link *carri
 	const struct ticket *ticket = &page->ticket;
 
 	door.page = page;
+	page->link = ticket->link;
 	door.daemon_pid = getppid();
 	note_arrival(ticket, arrival);
 	door.daemon = ticket->grace_seconds ? tool_watch_process(door.daemon_pid) : -1;

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "link/rdma.h"
 #include "link/text.h"
 #include "tools/common/field.h"
 #include "tools/vgpud/report.h"
 #include "tools/vgpud/survey.h"
+#include "tools/vgpud/welcome.h"
 
 static json_t *uuid_json(const struct worker_gpu *gpu)
 {
@@ -213,18 +213,6 @@ static void apply_quota(json_t *gpus, const struct tenant *tenant)
 	}
 }
 
-static void add_rdma(json_t *report, int fd)
-{
-	struct sockaddr_storage local;
-	struct vgpu_error error;
-
-	if (!session_local_address(fd, &local, &error) &&
-	    !vgpu_rdma_check_local((struct sockaddr *)&local, &error))
-		json_object_set_new(
-			report, "rdma",
-			json_pack("{si si}", "port_min", RDMA_PORT_MIN, "port_max", RDMA_PORT_MAX));
-}
-
 static json_t *self_test_json(const struct self_test *test)
 {
 	json_t *lines = json_array();
@@ -261,7 +249,7 @@ int report_send(const struct clients *clients, const struct ticket *ticket)
 
 	if (!is_status) {
 		add_survey(field(report, "gpus"), clients->host, ticket->gpus);
-		add_rdma(report, ticket->fd);
+		json_object_set_new(report, "rdma", welcome_describe_rdma(ticket->fd));
 		json_object_set_new(report, "self_test", self_test_json(&clients->host->self_test));
 	}
 	apply_quota(field(report, "gpus"), ticket->tenant);

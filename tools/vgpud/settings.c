@@ -8,6 +8,7 @@
 #include "link/grace.h"
 #include "link/key.h"
 #include "link/peer.h"
+#include "link/rdma_choice.h"
 #include "link/text.h"
 #include "tools/common/config.h"
 #include "tools/common/local.h"
@@ -45,6 +46,9 @@ static const char help[] =
 	"  --image-cache MIB     memory for code that clients need not send again (default: 256)\n"
 	"  --peer-link LINK      for copies to other GPU hosts: auto, rdma, tls, or relay for none\n"
 	"  --peer-address IP     where other GPU hosts reach this one (default: where the client did)\n"
+	"  --rdma-device DEVICE[:PORT[:GID]]\n"
+	"                        this host's end of RDMA (default: the one whose address was dialled)\n"
+	"  --rdma-tos N          RDMA's type of service, from 0 to 255 (default: the system's)\n"
 	"  --sandbox yes|no      confine workers by seccomp and Landlock (default: yes)\n"
 	"  --help, --version\n";
 
@@ -141,7 +145,7 @@ static int set_image_cache(void *state, const struct config_value *value, struct
 	return 0;
 }
 
-/* Workers take this and the next from their environment. */
+/* Workers take this and the next three from their environment. */
 static int set_peer_link(void *state, const struct config_value *value, struct vgpu_error *error)
 {
 	enum vgpu_peer_way way;
@@ -165,6 +169,21 @@ static int set_peer_address(void *state, const struct config_value *value, struc
 	return 0;
 }
 
+static int set_rdma_device(void *state, const struct config_value *value, struct vgpu_error *error)
+{
+	if (vgpu_rdma_parse_device(value->text, &(struct vgpu_rdma_choice){ 0 }, error))
+		return -1;
+	return setenv("VGPU_RDMA_DEVICE", value->text, true) ? vgpu_fail(error, "out of memory")
+							     : 0;
+}
+
+static int set_rdma_tos(void *state, const struct config_value *value, struct vgpu_error *error)
+{
+	if (vgpu_rdma_parse_tos(value->text, &(struct vgpu_rdma_choice){ 0 }, error))
+		return -1;
+	return setenv("VGPU_RDMA_TOS", value->text, true) ? vgpu_fail(error, "out of memory") : 0;
+}
+
 static int set_sandbox(void *state, const struct config_value *value, struct vgpu_error *error)
 {
 	return config_switch(value, &((struct settings *)state)->sandbox, error);
@@ -181,6 +200,8 @@ enum {
 	IMAGE_CACHE,
 	PEER_LINK,
 	PEER_ADDRESS,
+	RDMA_DEVICE,
+	RDMA_TOS,
 	SANDBOX,
 	SETTING_COUNT
 };
@@ -196,6 +217,8 @@ static const struct config_setting known_settings[SETTING_COUNT + 1] = {
 	[IMAGE_CACHE] = { .name = "image-cache", .set = set_image_cache },
 	[PEER_LINK] = { .name = "peer-link", .set = set_peer_link },
 	[PEER_ADDRESS] = { .name = "peer-address", .set = set_peer_address },
+	[RDMA_DEVICE] = { .name = "rdma-device", .set = set_rdma_device },
+	[RDMA_TOS] = { .name = "rdma-tos", .set = set_rdma_tos },
 	[SANDBOX] = { .name = "sandbox", .set = set_sandbox },
 };
 
@@ -218,6 +241,8 @@ static struct options parse_options(int argc, char **argv)
 		{ "image-cache", required_argument, NULL, IMAGE_CACHE },
 		{ "peer-link", required_argument, NULL, PEER_LINK },
 		{ "peer-address", required_argument, NULL, PEER_ADDRESS },
+		{ "rdma-device", required_argument, NULL, RDMA_DEVICE },
+		{ "rdma-tos", required_argument, NULL, RDMA_TOS },
 		{ "sandbox", required_argument, NULL, SANDBOX },
 		{ "config", required_argument, NULL, 'f' },
 		{ "check", no_argument, NULL, 'C' },

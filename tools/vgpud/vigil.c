@@ -53,6 +53,7 @@ int vigil_take_socket(const struct ticket *ticket, int fd)
 void vigil_start(const struct ticket *ticket, struct vgpu_link *link)
 {
 	vigil.ticket = ticket;
+	vigil.by_rdma = ticket->link == VGPU_LINK_RDMA;
 	vigil.rhythm = vgpu_grace_rhythm(ticket->grace_seconds);
 	vigil.link = link;
 	vigil.flowed = vgpu_now_ns();

@@ -68,26 +68,90 @@ static int drop_tls(struct guest *guest)
 	return fd;
 }
 
-static struct vgpu_link *start_rdma(struct guest *guest)
+static struct vgpu_link *keep_tls(struct guest *guest)
 {
-	struct vgpu_rdma_listener *listener = NULL;
-	struct sockaddr_storage local;
-	struct vgpu_rdma_offer offer;
+	struct vgpu_link *link = guest->tls;
 
-	if (!session_local_address(guest->ticket->fd, &local, guest->error))
-		listener = vgpu_rdma_listen((struct sockaddr *)&local, RDMA_PORT_MIN, RDMA_PORT_MAX,
-					    &offer, guest->error);
-	if (!listener) {
-		send_refusal(guest, VGPU_REFUSED_NO_RDMA);
+	vgpu_tls_keep(link);
+	guest->tls = NULL;
+	return link;
+}
+
+/* At the chosen device, or else where the client's socket reached this host. */
+static int find_rdma(int fd, struct vgpu_rdma_choice *choice, struct vgpu_rdma_end *end,
+		     struct vgpu_error *error)
+{
+	return vgpu_rdma_choice_read(choice, error) ?: session_local_address(fd, &end->address, error)
+		       ?: vgpu_rdma_choose(choice, AF_UNSPEC, end, error);
+}
+
+json_t *welcome_describe_rdma(int fd)
+{
+	struct vgpu_rdma_end end = { 0 };
+	struct vgpu_rdma_choice choice;
+	struct vgpu_endpoint endpoint;
+	struct vgpu_error error;
+
+	if (find_rdma(fd, &choice, &end, &error)) {
+		vgpu_log("%s", error.text);
 		return NULL;
 	}
-	if (send_welcome(guest, &offer)) {
-		vgpu_rdma_listener_close(listener);
+	if (vgpu_rdma_check_local(&end, &error))
 		return NULL;
+	vgpu_address_to_endpoint(&end.address, &endpoint);
+	return json_pack("{si si ss* so*}", "port_min", RDMA_PORT_MIN, "port_max", RDMA_PORT_MAX,
+			 "address", choice.device[0] ? endpoint.host : NULL, "tos",
+			 end.tos.is_set ? json_integer(end.tos.value) : NULL);
+}
+
+/* Returns the link that the client goes on with, or 0. */
+static uint8_t hear_decision(struct guest *guest, bool has_rdma)
+{
+	struct vgpu_rdma_outcome outcome = { .is_up = has_rdma };
+	struct vgpu_link *tls = guest->tls;
+	uint8_t link = 0;
+
+	if (!has_rdma)
+		memcpy(outcome.cause, guest->error->text,
+		       strnlen(guest->error->text, sizeof(outcome.cause) - 1));
+	if (!outcome.cause[0])
+		vgpu_fail(guest->error, "it gave up RDMA; its own message says why");
+	vgpu_tls_extend(tls, vgpu_now_ns() + SETUP_SECONDS * NSEC_PER_SEC);
+	if (tls->ops->send(tls, &(struct iovec){ &outcome, sizeof(outcome) }, 1) ||
+	    tls->ops->receive(tls, &link, sizeof(link)))
+		return 0;
+	return link;
+}
+
+static struct vgpu_link *start_rdma(struct guest *guest, const struct vgpu_arrival *arrival)
+{
+	struct vgpu_rdma_end end = { .crosses_routers = !arrival->is_auto };
+	struct vgpu_rdma_listener *listener = NULL;
+	struct vgpu_rdma_offer offer = { 0 };
+	struct vgpu_link *rdma = NULL;
+	struct vgpu_rdma_choice choice;
+	uint8_t link;
+
+	if (!find_rdma(guest->ticket->fd, &choice, &end, guest->error))
+		listener =
+			vgpu_rdma_listen(&end, RDMA_PORT_MIN, RDMA_PORT_MAX, &offer, guest->error);
+	/* If this fails, so does all that follows, at once. */
+	send_welcome(guest, &offer);
+	if (listener)
+		rdma = vgpu_rdma_accept(listener, guest->tls, SETUP_SECONDS * 1000, guest->error);
+
+	link = hear_decision(guest, rdma);
+	if (rdma && link == VGPU_LINK_RDMA) {
+		/* The vigil has its own copy of the socket. */
+		close(drop_tls(guest));
+		return rdma;
 	}
-	/* The vigil has its own copy of the socket. */
-	close(drop_tls(guest));
-	return vgpu_rdma_accept(listener, SETUP_SECONDS * 1000, guest->error);
+	if (rdma)
+		rdma->ops->destroy(rdma);
+	if (link != VGPU_LINK_TLS)
+		return NULL;
+	guest->ticket->link = VGPU_LINK_TLS;
+	return keep_tls(guest);
 }
 
 static void close_shm_listener(void)
@@ -121,16 +185,13 @@ static struct vgpu_link *start_shm(struct guest *guest)
 
 static struct vgpu_link *start_socket(struct guest *guest)
 {
-	struct vgpu_link *link = guest->tls;
+	struct vgpu_link *link;
 	int fd;
 
 	if (send_welcome(guest, NULL))
 		return NULL;
-	if (guest->ticket->link == VGPU_LINK_TLS) {
-		vgpu_tls_keep(link);
-		guest->tls = NULL;
-		return link;
-	}
+	if (guest->ticket->link == VGPU_LINK_TLS)
+		return keep_tls(guest);
 	fd = drop_tls(guest);
 	link = vgpu_tcp_create(fd);
 	if (!link) {
@@ -149,7 +210,7 @@ static struct vgpu_link *start_link(struct guest *guest, struct vgpu_arrival *ar
 		return NULL;
 	}
 	if (guest->ticket->link == VGPU_LINK_RDMA)
-		return start_rdma(guest);
+		return start_rdma(guest, arrival);
 	return guest->ticket->link == VGPU_LINK_SHM ? start_shm(guest) : start_socket(guest);
 }
 

@@ -25,6 +25,10 @@ module_param(elements, uint, 0600);
 module_param(reads, uint, 0600);
 module_param(pages, uint, 0600);
 
+/* The kernel's sends vanish, as on a fabric that passes the connection manager's alone. */
+static bool loses_sends;
+module_param(loses_sends, bool, 0600);
+
 /* Counts of what user space has registered. */
 static unsigned int relaxed_regions, strict_regions;
 module_param(relaxed_regions, uint, 0600);
@@ -94,6 +98,8 @@ static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask, struct
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *first,
 		     const struct ib_send_wr **refused)
 {
+	if (loses_sends && qp->qp_type == IB_QPT_RC && first && first->opcode == IB_WR_SEND)
+		return 0;
 	for (*refused = first; *refused; *refused = (*refused)->next)
 		if ((*refused)->send_flags & IB_SEND_INLINE &&
 		    (*refused)->sg_list->length > kernel_granted_inline)

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Two workers meet over TCP and TLS, with the client's ticket. If both want RDMA, they then try it
- * as a client and its worker do, and keep TLS if that fails. Each exchange has the connecting end
- * speak first.
+ * as a client and its worker do, and keep TLS if that fails.
  */
 #include <string.h>
 
@@ -19,7 +18,13 @@
 #define REACH_SHARE 4
 
 _Static_assert(sizeof(struct vgpu_peer_ticket) == PEER_TICKET_SIZE, "a ticket's size");
-_Static_assert(sizeof(struct vgpu_rdma_offer) == 34, "an offer travels as it is");
+
+struct offer {
+	struct vgpu_rdma_offer rdma; /* its port is 0 for none */
+	char host[INET6_ADDRSTRLEN];
+};
+
+_Static_assert(sizeof(struct offer) == 80, "an offer travels as it is");
 
 struct meeting {
 	struct peer *peer;
@@ -27,6 +32,7 @@ struct meeting {
 	struct sockaddr_storage address; /* of the end that listens */
 	int listener;
 	uint8_t wants_rdma;
+	bool crosses_routers;
 	unsigned int reach_ms;
 	uint64_t deadline;
 };
@@ -34,6 +40,7 @@ struct meeting {
 static struct {
 	struct sockaddr_storage address;
 	enum vgpu_peer_way way;
+	struct vgpu_rdma_choice choice;
 	bool encrypted;
 } own;
 
@@ -46,7 +53,7 @@ static int read_settings(struct vgpu_error *error)
 			error,
 			"VGPU_PEER_ADDRESS is \"%.60s\"; give an IP address of this host, in numbers",
 			address);
-	return vgpu_peer_way(&own.way, error);
+	return vgpu_peer_way(&own.way, error) ?: vgpu_rdma_choice_read(&own.choice, error);
 }
 
 void meetings_prepare(int fd, bool encrypted)
@@ -87,6 +94,8 @@ static CUresult read_request(const struct call *call, struct meeting *meeting)
 	peer_drop(request->old_link);
 	*meeting = (struct meeting){ .peer = peer_create(request->link),
 				     .wants_rdma = wants_rdma(request->way),
+				     .crosses_routers = request->way == VGPU_PEER_RDMA ||
+							own.way == VGPU_PEER_RDMA,
 				     .reach_ms = timeout_ms / REACH_SHARE,
 				     .deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC };
 	memcpy(&meeting->ticket, request->ticket, sizeof(meeting->ticket));
@@ -104,12 +113,17 @@ static bool hear(struct vgpu_link *tls, void *bytes, size_t size)
 }
 
 /* Returns the one of the two links to keep, or NULL, and destroys the rest. */
-static struct vgpu_link *choose(struct vgpu_link *tls, struct vgpu_link *rdma, bool in_step)
+static struct vgpu_link *choose(struct vgpu_link *tls, struct vgpu_link *rdma, bool in_step,
+				bool listens)
 {
+	/* Until the listener has spoken, it takes any byte for a sign that the other has given up.
+	 */
+	bool speaks_first = listens || !rdma;
 	uint8_t mine = rdma != NULL, theirs = 0;
 	struct vgpu_link *kept = NULL;
 
-	if (in_step && say(tls, &mine, sizeof(mine)) && hear(tls, &theirs, sizeof(theirs)))
+	if (in_step && (!speaks_first || say(tls, &mine, sizeof(mine))) &&
+	    hear(tls, &theirs, sizeof(theirs)) && (speaks_first || say(tls, &mine, sizeof(mine))))
 		kept = mine && theirs ? rdma : tls;
 	if (rdma && kept != rdma)
 		rdma->ops->destroy(rdma);
@@ -122,44 +136,70 @@ static struct vgpu_link *choose(struct vgpu_link *tls, struct vgpu_link *rdma, b
 
 static void log_unless(const struct vgpu_link *link, const struct vgpu_error *error)
 {
-	if (!link)
+	if (!link && error->text[0])
 		vgpu_log("in meeting another host: %s", error->text);
+}
+
+static bool find_rdma(const struct meeting *meeting, int family, struct vgpu_rdma_end *end)
+{
+	struct vgpu_error error;
+
+	end->crosses_routers = meeting->crosses_routers;
+	if (!vgpu_rdma_choose(&own.choice, family, end, &error))
+		return true;
+	log_unless(NULL, &error);
+	return false;
 }
 
 static struct vgpu_link *offer_rdma(const struct meeting *meeting, struct vgpu_link *tls)
 {
+	struct vgpu_rdma_end end = { .address = meeting->address };
 	struct vgpu_rdma_listener *listener = NULL;
-	struct vgpu_rdma_offer offer = {};
+	struct vgpu_endpoint endpoint;
 	struct vgpu_link *rdma = NULL;
+	struct offer offer = {};
 	struct vgpu_error error;
 	uint8_t wanted;
 	bool in_step = hear(tls, &wanted, sizeof(wanted));
 
-	if (in_step && wanted && meeting->wants_rdma)
-		listener = vgpu_rdma_listen((struct sockaddr *)&meeting->address,
-					    VGPU_PEER_PORT_MIN, VGPU_PEER_PORT_MAX, &offer, &error);
+	if (in_step && wanted && meeting->wants_rdma && find_rdma(meeting, AF_UNSPEC, &end))
+		listener = vgpu_rdma_listen(&end, VGPU_PEER_PORT_MIN, VGPU_PEER_PORT_MAX,
+					    &offer.rdma, &error);
+	vgpu_address_to_endpoint(&end.address, &endpoint);
+	memcpy(offer.host, endpoint.host, strnlen(endpoint.host, sizeof(offer.host) - 1));
 	in_step = in_step && say(tls, &offer, sizeof(offer));
 	if (listener) {
-		rdma = vgpu_rdma_accept(listener, meeting->reach_ms, &error);
+		rdma = vgpu_rdma_accept(listener, tls, meeting->reach_ms, &error);
 		log_unless(rdma, &error);
 	}
-	return choose(tls, rdma, in_step);
+	return choose(tls, rdma, in_step, true);
+}
+
+static struct vgpu_link *dial_rdma(const struct meeting *meeting, const struct offer *offer)
+{
+	struct sockaddr_storage address;
+	struct vgpu_rdma_end end = {};
+	struct vgpu_error error;
+	struct vgpu_link *rdma;
+
+	if (offer->rdma.port < VGPU_PEER_PORT_MIN || offer->rdma.port > VGPU_PEER_PORT_MAX ||
+	    !memchr(offer->host, 0, sizeof(offer->host)) ||
+	    vgpu_peer_address_parse(offer->host, &address) ||
+	    !find_rdma(meeting, address.ss_family, &end))
+		return NULL;
+	rdma = vgpu_rdma_dial(&end, &address, &offer->rdma, meeting->reach_ms, &error);
+	log_unless(rdma, &error);
+	return rdma;
 }
 
 static struct vgpu_link *try_rdma(const struct meeting *meeting, struct vgpu_link *tls)
 {
-	const struct sockaddr *address = (struct sockaddr *)&meeting->address;
-	struct vgpu_link *rdma = NULL;
-	struct vgpu_rdma_offer offer;
-	struct vgpu_error error;
-	uint8_t wanted = meeting->wants_rdma && !vgpu_rdma_check_route(address, &error);
-	bool in_step = say(tls, &wanted, sizeof(wanted)) && hear(tls, &offer, sizeof(offer));
+	struct offer offer;
+	bool in_step = say(tls, &meeting->wants_rdma, sizeof(meeting->wants_rdma)) &&
+		       hear(tls, &offer, sizeof(offer));
 
-	if (in_step && wanted && offer.port) {
-		rdma = vgpu_rdma_dial(address, &offer, meeting->reach_ms, &error);
-		log_unless(rdma, &error);
-	}
-	return choose(tls, rdma, in_step);
+	return choose(tls, in_step && meeting->wants_rdma ? dial_rdma(meeting, &offer) : NULL,
+		      in_step, false);
 }
 
 static void *run_listener(void *argument)
