@@ -2,7 +2,6 @@
 /* The life of a connection: connecting, failing and tearing down. */
 #include <linux/sched/mm.h>
 
-#include "compat.h"
 #include "conn.h"
 #include "trace.h"
 

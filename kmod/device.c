@@ -4,7 +4,6 @@
 #include <linux/module.h>
 #include <net/net_namespace.h>
 
-#include "compat.h"
 #include "conn.h"
 
 DEFINE_XARRAY_ALLOC(vgpu_devices);

@@ -3,7 +3,6 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
-#include "compat.h"
 #include "conn.h"
 
 static int vgpu_check_owner(const struct vgpu_conn *conn)
