@@ -42,7 +42,7 @@ static void report_lack(const char *who, const char *what)
 
 	if (!atomic_flag_test_and_set(&said))
 		vgpu_log(
-			"%s wants a private %s of NVIDIA's driver that vgpu lacks; if it fails, use one built for CUDA 11.7 to 13.2",
+			"%s wants a private %s of NVIDIA's driver that vgpu lacks; if it fails, use one built for CUDA 11.7 to 13.4",
 			who, what);
 }
 
@@ -282,6 +282,7 @@ static void fill_tables(void)
 	module_table[7] = visit_kernels;
 	gemm_table[4] = decline;
 	log_table[1] = log_error;
+	log_table[2] = decline; /* Warp's runtime, 13.4, calls it and goes on */
 }
 
 CUresult vgpu_private_get_table(const void **table, const CUuuid *id)

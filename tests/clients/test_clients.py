@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OLDER_DRIVER, OLDER_SETTINGS, ROOT, VGPUCTL, output
+from harness import OLDER_DRIVER, OLDER_SETTINGS, ROOT, VGPUCTL, output, run_on_cpu
 
 DEPS = ROOT / os.environ.get("DEPS", ".deps")
 PROGRAMS = Path(__file__).parent / "programs"
@@ -26,6 +26,7 @@ ALLOCATORS = ("backend:native", "expandable_segments:True", "backend:cudaMallocA
 # A step reads its loss or token. With a loader and a loss scaler, it also reads a flag and queries
 # two events. One of more calls than a stream may be ahead can wait once more, for the GPU.
 MOST_ROUND_TRIPS = {"resnet": 2, "resnet_loader": 5, "transformer": 2, "generation": 1}
+WARP_CASES = ["gradients", "tiles", "hash_grid", "scan_in_a_graph"]
 
 on_each_runtime = pytest.mark.parametrize("runtime", ["cuda12", "cuda13"])
 
@@ -74,6 +75,23 @@ def test_cupy_is_told_that_cub_cannot_run(start, daemon, runtime):
     result = start(daemon, runtime, "cupy", "reductions", CUPY_COMPILE_WITH_PTX="1")
     assert re.search("^cupy.*Error: .*illegal instruction", result.stderr, re.MULTILINE)
     assert "AssertionError" not in result.stderr
+
+
+def test_warp_computes(start, daemon, tmp_path):
+    settings = {"WARP_CACHE_PATH": str(tmp_path), "LINEINFO": "1"}
+    assert_passed(start(daemon, "cuda13", "warp", *WARP_CASES, **settings), WARP_CASES)
+
+
+def test_warp_is_told_to_keep_its_ptx(start, daemon, tmp_path):
+    result = start(daemon, "cuda13", "warp", "gradients", WARP_CACHE_PATH=str(tmp_path))
+    assert result.returncode == 1
+    assert "build it with line information" in result.stderr + daemon.log()
+
+
+def test_warp_computes_as_it_is_on_a_driver_of_its_own_version(tmp_path):
+    command = DEPS / "clients-cuda13/bin/python", PROGRAMS / "with_warp.py", *WARP_CASES
+    settings = {"WARP_CACHE_PATH": str(tmp_path), "VGPU_CPU_CUDA_VERSION": "13.4"}
+    assert_passed(run_on_cpu(*command, env=settings, timeout=TIMEOUT), WARP_CASES)
 
 
 @on_each_runtime
