@@ -24,7 +24,7 @@ static void push(struct end *from, struct end *to)
 	if (!vgpu_credits_spend(&from->credits, from->has_news))
 		return;
 	from->has_news = false;
-	assert_in_range(to->arrived - to->credits.taken, 0, VGPU_CREDITS - 1);
+	assert_in_range(to->arrived - to->credits.taken, 0, to->credits.limit - 1);
 	to->coming[to->arrived++ % VGPU_CREDITS] = from->credits.reported;
 }
 
@@ -37,10 +37,11 @@ static bool take(struct end *end, struct end *peer)
 	return true;
 }
 
-static void test_notices_never_overrun_stall_or_echo(void **state)
+static void exchange_notices(uint32_t limit)
 {
 	const uint32_t start = -1000;
-	struct end ends[2] = { { .credits = { start, start, start, start }, .arrived = start } };
+	struct end ends[2] = { { .credits = { limit, start, start, start, start },
+				 .arrived = start } };
 	unsigned int seed = 1;
 
 	ends[1] = ends[0];
@@ -50,7 +51,7 @@ static void test_notices_never_overrun_stall_or_echo(void **state)
 		for (int burst = 0; burst < 20; burst++) {
 			int side = rand_r(&seed) % 2, sends = rand_r(&seed) % 2;
 
-			for (int count = rand_r(&seed) % (2 * VGPU_CREDITS); count; count--) {
+			for (int count = rand_r(&seed) % (2 * limit); count; count--) {
 				ends[side].has_news |= sends;
 				if (sends)
 					push(&ends[side], &ends[!side]);
@@ -59,9 +60,16 @@ static void test_notices_never_overrun_stall_or_echo(void **state)
 			}
 		}
 		while (take(&ends[0], &ends[1]) || take(&ends[1], &ends[0]))
-			assert_in_range(++takes, 0, 3 * VGPU_CREDITS);
+			assert_in_range(++takes, 0, 3 * limit);
 		assert_false(ends[0].has_news || ends[1].has_news);
 	}
+}
+
+static void test_notices_never_overrun_stall_or_echo(void **state)
+{
+	exchange_notices(VGPU_MIN_CREDITS);
+	exchange_notices(VGPU_MIN_CREDITS + 1);
+	exchange_notices(VGPU_CREDITS);
 }
 
 static int ring_nothing(struct vgpu_ring *ring)
