@@ -17,7 +17,7 @@ TYPED_FILES = $(filter-out tests/test_% tests/conftest.py tests/clients/% tests/
 TIDY_STAMPS := $(patsubst %.c,$(B)/lint/%.tidy, \
 	$(shell find libvgpu tools tests/apps tests/fuzz tests/unit -name '*.c'))
 
-LINTS := lint-format lint-licence lint-shell lint-python lint-kmod lint-tidy
+LINTS := lint-format lint-licence lint-shell lint-python lint-kmod lint-layers lint-tidy
 .PHONY: lint-all $(LINTS)
 lint-all: $(LINTS)
 
@@ -35,6 +35,15 @@ lint-python:
 	@$(VENV)/ruff check --quiet $(PYTHON_FILES)
 	@$(VENV)/ruff format --quiet --diff $(PYTHON_FILES)
 	@$(VENV)/mypy --no-error-summary $(TYPED_FILES)
+
+# Each is what one program or library is made of.
+LAYERED := libvgpu/cuda libvgpu/nvml libvgpu/cpu libvgpu/compute libvgpu/mpi tools/vgpud \
+	tools/vgpuctl tools/vgpu-bench
+UNDER_ALL := $(addprefix libvgpu/,base link api twin) tools/common
+objects_under = $(call objects,$(filter $(addsuffix /%.c,$(1)),$(SOURCE_FILES)))
+
+lint-layers: $(TIDY_STAMPS:$(B)/lint/%.tidy=$(B)/obj/%.o)
+	@scripts/check-layers $(B)/obj $(foreach top,$(LAYERED),$(call objects_under,$(top) $(UNDER_ALL)) --)
 
 lint-tidy: $(TIDY_STAMPS)
 

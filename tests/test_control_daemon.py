@@ -185,7 +185,7 @@ def test_a_worker_sees_only_its_gpus_and_no_other_socket(start_daemon):
         variables = (worker / "environ").read_text().split("\0")
         assert f"CUDA_VISIBLE_DEVICES={client.uuids[0]}" in variables
         files = [os.readlink(fd) for fd in (worker / "fd").iterdir()]
-        assert sum(name.startswith("socket:") for name in set(files)) == 2  # and its door
+        assert sum(name.startswith("socket:") for name in set(files)) == 2  # and that for resuming
 
 
 def test_status_reports_the_hosts_that_answer(daemon):

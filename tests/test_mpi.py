@@ -165,7 +165,7 @@ def test_an_allreduce_stays_on_the_remote_gpu(check, start_daemon):
     assert abs(with_four - with_one) / 3 < 0.01 * block  # one allreduce, on all links together
 
 
-def test_without_room_for_a_board_collectives_go_through_the_host(tmp_path):
+def test_without_room_for_a_workspace_collectives_go_through_the_host(tmp_path):
     env = {"VGPU_CPU_MEMORY": "40"}
     result = mpi_job.run([local_gpu()] * 2, CHECK, "traffic=8,2", env=env)
     assert figures(result)["traffic.host_collectives"] == 4

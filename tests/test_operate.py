@@ -335,7 +335,7 @@ def test_operators_who_stall_or_babble_stop_nobody(host, operate, control_socket
         assert "too many operators" in the_one_line(operate("drain"))
         output(host.run(LIST_DEVICES))
         assert samples(host)["vgpu_draining"] == 0
-    wait_for(lambda: operate("undrain").returncode == 0, "a free seat")
+    wait_for(lambda: operate("undrain").returncode == 0, "a free slot")
 
 
 def test_metrics_pass_promtool_and_agree_with_the_status(host, operate, tmp_path):

@@ -152,10 +152,10 @@ def test_neither_the_key_nor_an_overheard_request_takes_over_a_worker(daemon):
 def test_a_draining_host_lets_its_clients_back(start_daemon, tmp_path):
     daemon = start_daemon(options=["--socket", tmp_path / "control"])
     with FragileLink(daemon.port) as fragile, Client(fragile.gpu(), daemon.key) as client:
-        with socket.socket(socket.AF_UNIX) as desk:
-            desk.connect(str(tmp_path / "control"))
-            desk.sendall(b'{"command": "drain"}\n')
-            assert b'"draining":true' in desk.recv(1 << 16)
+        with socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(tmp_path / "control"))
+            control.sendall(b'{"command": "drain"}\n')
+            assert b'"draining":true' in control.recv(1 << 16)
         fragile.break_now()
         assert client.ask("copy")
         assert resumes(daemon) == 1

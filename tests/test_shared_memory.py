@@ -72,7 +72,7 @@ def test_a_launch_touches_only_the_pages_that_changed(daemon, client, memory):
 @pytest.mark.skipif(LINUX < (6, 7), reason="Linux tells which pages are written from 6.7 on")
 @pytest.mark.skipif(bool(SANITIZER_RUNTIME), reason="a sanitizer's own memory is counted")
 @pytest.mark.parametrize("other", ["managed(1)", "call('cuMemFree_v2', managed(1))"])
-def test_other_memory_does_not_make_joint_memory_costly(start_daemon, other):
+def test_other_memory_does_not_make_aliased_memory_costly(start_daemon, other):
     daemon = start_daemon()
     with Client(daemon.gpu(), daemon.key, link="shm") as client:
         client.ask(f"{START}; exec({BUMP!r}); memory = make('cuMemHostAlloc', {SIZE}, 0); {other}")

@@ -139,7 +139,7 @@ enum twin_place {
 	TWIN_ANYWHERE = 1,   /* the same, where the worker likes */
 	TWIN_MANAGED = 2,    /* the driver's own, whose contents the client gets */
 	TWIN_PAGEABLE = 3,   /* in the pinned slice */
-	TWIN_JOINT = 4,	     /* no twin, but the client's own pages, through the link */
+	TWIN_ALIASED = 4,    /* no twin, but the client's own pages, through the link */
 	TWIN_VARIABLE = 5,   /* the driver's own, whose contents the client replaces */
 	TWIN_MOVABLE = 6,    /* managed memory at that address if it can be, and else pinned */
 };

@@ -14,8 +14,8 @@
 #include "link/rdma.h"
 #include "link/shm.h"
 #include "link/socket.h"
-#include "link/tether.h"
 #include "link/text.h"
+#include "with_socket.h"
 
 /* A returning client tries again, rather than wait for TCP's ever rarer repeats. */
 #define RETURN_CONNECT_NS (2 * NSEC_PER_SEC)
@@ -382,7 +382,7 @@ static int start_rdma(struct dial *dial, const struct vgpu_rdma_offer *offer)
 
 	if (link == VGPU_LINK_RDMA) {
 		drop_tls(dial);
-		dial->answer->link = vgpu_tether_create(rdma, dial->fd);
+		dial->answer->link = vgpu_link_with_socket(rdma, dial->fd);
 		if (dial->answer->link) {
 			dial->fd = -1;
 			return 0;

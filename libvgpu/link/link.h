@@ -33,8 +33,8 @@ struct vgpu_window {
 	uint32_t generation; /* of the carrier, on a durable link */
 };
 
-/* Addresses that differ by this much map the same joint memory. */
-#define VGPU_JOINT_SIZE (1ULL << 41)
+/* Addresses that differ by this much map the same aliased memory. */
+#define VGPU_ALIASED_SIZE (1ULL << 41)
 
 struct vgpu_link_ops {
 	/* Blocks until the link has taken all of the bytes, and sends them without delay. */
@@ -74,7 +74,7 @@ struct vgpu_link_ops {
 	 * Both ends of a link within one machine; NULL otherwise. Replaces a mapping with pages
 	 * that the other end gets by doing the same. MADV_REMOVE frees them.
 	 */
-	int (*joint_map)(struct vgpu_link *link, void *address, size_t length);
+	int (*aliased_map)(struct vgpu_link *link, void *address, size_t length);
 };
 
 struct vgpu_link {

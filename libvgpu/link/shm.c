@@ -124,16 +124,16 @@ static void shm_destroy(struct vgpu_link *link)
 	free(shm);
 }
 
-static int shm_joint_map(struct vgpu_link *link, void *address, size_t length)
+static int shm_aliased_map(struct vgpu_link *link, void *address, size_t length)
 {
-	uint64_t offset = (uintptr_t)address % VGPU_JOINT_SIZE;
+	uint64_t offset = (uintptr_t)address % VGPU_ALIASED_SIZE;
 
-	if (length > VGPU_JOINT_SIZE - offset)
+	if (length > VGPU_ALIASED_SIZE - offset)
 		return -EINVAL;
-	if (vgpu_descriptor_is_lost(shm_of(link)->files[VGPU_SHM_JOINT]))
+	if (vgpu_descriptor_is_lost(shm_of(link)->files[VGPU_SHM_ALIASED]))
 		return -EBADF;
 	return mmap(address, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
-		    shm_of(link)->files[VGPU_SHM_JOINT], (off_t)offset) == MAP_FAILED
+		    shm_of(link)->files[VGPU_SHM_ALIASED], (off_t)offset) == MAP_FAILED
 		       ? -errno
 		       : 0;
 }
@@ -150,7 +150,7 @@ static const struct vgpu_link_ops shm_ops = {
 	.shutdown = shm_shutdown,
 	.abandon = shm_abandon,
 	.destroy = shm_destroy,
-	.joint_map = shm_joint_map,
+	.aliased_map = shm_aliased_map,
 };
 
 /* Sealed, so that neither end can take pages away from under the other. */
@@ -170,8 +170,8 @@ int vgpu_shm_create_files(int files[VGPU_SHM_FILES])
 	for (int i = 0; i < VGPU_SHM_FILES; i++) {
 		if (i == VGPU_SHM_RINGS)
 			files[i] = create_memory("vgpu-rings", sizeof(struct rings));
-		else if (i == VGPU_SHM_JOINT)
-			files[i] = create_memory("vgpu-pinned", VGPU_JOINT_SIZE);
+		else if (i == VGPU_SHM_ALIASED)
+			files[i] = create_memory("vgpu-pinned", VGPU_ALIASED_SIZE);
 		else
 			files[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 		if (files[i] < 0) {

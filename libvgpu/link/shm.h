@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The link to a GPU in the same machine: two rings in shared memory, and joint memory that both
+ * The link to a GPU in the same machine: two rings in shared memory, and aliased memory that both
  * ends can map. The worker makes all of it, and hands it over through a socket in /dev/shm.
  */
 #ifndef VGPU_LINK_SHM_H
@@ -27,7 +27,7 @@ int vgpu_shm_socket(struct vgpu_link *link);
 /* Between shm.c and shm_meet.c: what the worker hands over. */
 enum {
 	VGPU_SHM_RINGS,
-	VGPU_SHM_JOINT,
+	VGPU_SHM_ALIASED,
 	VGPU_SHM_BELLS, /* one for each end and need */
 	VGPU_SHM_FILES = VGPU_SHM_BELLS + 4
 };

@@ -87,25 +87,25 @@ static void describe(struct plan *plan, const struct call *call, int rank)
 }
 
 /* Enough for any division into groups. */
-static size_t board_size(const struct plan *plan)
+static size_t workspace_size(const struct plan *plan)
 {
 	size_t slots = 2 * slot_count(plan->job.collective, plan->ranks, plan->ranks);
-	size_t stride = ALIGN_UP(plan->job.block, VECTOR_SIZE), size = BOARD_MIN_SIZE;
+	size_t stride = ALIGN_UP(plan->job.block, VECTOR_SIZE), size = WORKSPACE_MIN_SIZE;
 
-	while (size < BOARD_MAX_SIZE && size / slots < stride)
-		size *= BOARD_GROWTH;
+	while (size < WORKSPACE_MAX_SIZE && size / slots < stride)
+		size *= WORKSPACE_GROWTH;
 	return size;
 }
 
 static int agree(struct plan *plan, const struct team *team, MPI_Comm comm)
 {
 	struct ballot *ballot = &plan->ballot;
-	bool alive = team && board_is_alive(&team->board);
+	bool alive = team && workspace_is_alive(&team->workspace);
 
 	/* A rank stays in its group for a call in which it has only host buffers. */
 	if (alive && !plan->context)
-		plan->context = team->board.context;
-	ballot->needs_new_team = !alive || plan->context != team->board.context;
+		plan->context = team->workspace.context;
+	ballot->needs_new_team = !alive || plan->context != team->workspace.context;
 	ballot->block = plan->job.block;
 	ballot->negated_block = -ballot->block;
 	return PMPI_Allreduce(MPI_IN_PLACE, ballot, sizeof(*ballot) / sizeof(long long),
@@ -114,10 +114,10 @@ static int agree(struct plan *plan, const struct team *team, MPI_Comm comm)
 
 static int run(struct plan *plan, struct team *team, MPI_Comm comm)
 {
-	size_t size = MAX(board_size(plan), team ? team->board.size : 0);
+	size_t size = MAX(workspace_size(plan), team ? team->workspace.size : 0);
 	CUresult result;
 
-	if (!team || plan->ballot.needs_new_team || size > team->board.size)
+	if (!team || plan->ballot.needs_new_team || size > team->workspace.size)
 		team = team_form(comm, plan->context, size);
 	if (!team || !job_fits(&plan->job, team))
 		return LEFT_TO_MPI;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Between groups, leaders trade the host sides of their boards with one plain MPI collective. */
+/* Between groups, leaders trade the host sides of their workspaces with one plain MPI collective.
+ */
 #include <string.h>
 
 #include "mpi/round.h"
@@ -26,32 +27,32 @@ static bool arrives(const struct round *round, struct route route)
 
 static CUresult download(const struct round *round)
 {
-	struct board *board = &round->team->board;
+	struct workspace *workspace = &round->team->workspace;
 
 	for (int slot = 0; slot < live_slots(round); slot++) {
 		size_t start = slot * round->stride;
 
 		if (!leaves(round, slot_route(round, slot)))
 			continue;
-		lane_copy(&board->relay, board->host + start, board->device + start,
+		lane_copy(&workspace->relay, workspace->host + start, workspace->device + start,
 			  slot_split(round, slot));
 		counters[COUNT_EXCHANGED_BYTES] += round->length;
 	}
-	return lane_finish(&board->relay);
+	return lane_finish(&workspace->relay);
 }
 
 static CUresult upload(const struct round *round)
 {
-	struct board *board = &round->team->board;
+	struct workspace *workspace = &round->team->workspace;
 
 	for (int slot = 0; slot < live_slots(round); slot++) {
 		size_t start = slot * round->stride;
 
 		if (arrives(round, slot_route(round, slot)))
-			lane_copy(&board->relay, board->device + start, board->host + start,
-				  round->verdict.own_split);
+			lane_copy(&workspace->relay, workspace->device + start,
+				  workspace->host + start, round->verdict.own_split);
 	}
-	return lane_finish(&board->relay);
+	return lane_finish(&workspace->relay);
 }
 
 /* Gives each other group, and this one if @own, a share of @unit for each of its ranks. */
@@ -69,7 +70,7 @@ static void trade_results(const struct round *round, int root)
 {
 	const struct reduction *reduction = &round->job->reduction;
 	struct team *team = round->team;
-	char *host = team->board.host;
+	char *host = team->workspace.host;
 	MPI_Aint bound, extent;
 	int count;
 
@@ -96,7 +97,7 @@ static void trade_blocks(const struct round *round, int root)
 {
 	struct team *team = round->team;
 	int stride = round->stride, size = team->group->size * stride;
-	char *host = team->board.host;
+	char *host = team->workspace.host;
 	void *own = team->group == &team->groups[root] ? MPI_IN_PLACE
 						       : host + team->group->first * stride;
 

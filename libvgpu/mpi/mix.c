@@ -23,7 +23,7 @@ enum direction {
 
 struct flow {
 	struct round *round;
-	struct board *board;
+	struct workspace *workspace;
 	enum direction direction;
 	bool is_dynamic;
 	size_t front, back; /* what lies between is given to no path yet */
@@ -56,13 +56,14 @@ static char *block_of(const struct round *round, enum direction direction, int s
 static void move(const struct flow *flow, struct lane *lane, int slot, size_t start, size_t end)
 {
 	const struct round *round = flow->round;
-	bool by_ipc = lane == &flow->board->ipc;
+	bool by_ipc = lane == &flow->workspace->ipc;
 	char *block = block_of(round, flow->direction, slot), *place;
 
 	end = MIN(end, round->length);
 	if (!block || start >= end)
 		return;
-	place = (by_ipc ? flow->board->device : flow->board->host) + slot * round->stride + start;
+	place = (by_ipc ? flow->workspace->device : flow->workspace->host) + slot * round->stride +
+		start;
 	if (flow->direction == PUT)
 		lane_copy(lane, place, block + start, end - start);
 	else
@@ -80,15 +81,17 @@ static void move_all(const struct flow *flow, struct lane *lane, size_t start, s
 static void relay(const struct flow *flow, int member, size_t start, size_t end)
 {
 	const struct round *round = flow->round;
-	struct board *board = flow->board;
+	struct workspace *workspace = flow->workspace;
 
 	for (int i = 0; i < round->results; i++) {
 		size_t at = (member * round->results + i) * round->stride + start;
 
 		if (flow->direction == PUT)
-			lane_copy(&board->relay, board->device + at, board->host + at, end - start);
+			lane_copy(&workspace->relay, workspace->device + at, workspace->host + at,
+				  end - start);
 		else
-			lane_copy(&board->relay, board->host + at, board->device + at, end - start);
+			lane_copy(&workspace->relay, workspace->host + at, workspace->device + at,
+				  end - start);
 	}
 }
 
@@ -113,7 +116,7 @@ static size_t fixed_split(const struct round *round, int percent)
 
 static size_t step_size(double bytes, double ns_per_byte)
 {
-	size_t size = MIN(MAX(bytes, MIN_STEP_NS / ns_per_byte), BOARD_MAX_SIZE);
+	size_t size = MIN(MAX(bytes, MIN_STEP_NS / ns_per_byte), WORKSPACE_MAX_SIZE);
 
 	return ALIGN_UP(size + 1, VECTOR_SIZE);
 }
@@ -136,7 +139,7 @@ static struct flow flow_begin(struct round *round, enum direction direction, boo
 {
 	const struct speeds *speeds = &round->team->speeds;
 	struct flow flow = { .round = round,
-			     .board = &round->team->board,
+			     .workspace = &round->team->workspace,
 			     .direction = direction,
 			     .is_dynamic = is_dynamic,
 			     .back = round->stride,
@@ -166,7 +169,7 @@ static size_t dynamic_ipc_step(const struct flow *flow)
 static bool step_by_ipc(struct flow *flow)
 {
 	size_t size = flow->is_dynamic ? dynamic_ipc_step(flow) : flow->split - flow->front;
-	struct lane *lane = &flow->board->ipc;
+	struct lane *lane = &flow->workspace->ipc;
 
 	if (!size || !lane_is_free(lane))
 		return false;
@@ -185,21 +188,21 @@ static bool is_relayed_put(const struct flow *flow)
 static bool staging_pays(const struct flow *flow, size_t size)
 {
 	const struct speeds *speeds = &flow->round->team->speeds;
-	const struct board *board = flow->board;
-	double queue = board->staged.pending + size;
+	const struct workspace *workspace = flow->workspace;
+	double queue = workspace->staged.pending + size;
 
 	/* The leader's upload comes after this, and members take turns at it. */
 	if (is_relayed_put(flow))
-		queue = size + MAX(queue, (double)(board->progress->backlog + size) /
+		queue = size + MAX(queue, (double)(workspace->progress->backlog + size) /
 						  flow->round->team->group->size);
 	return queue * speeds->staged <=
-	       (board->ipc.pending + flow->back - flow->front - size) * speeds->ipc;
+	       (workspace->ipc.pending + flow->back - flow->front - size) * speeds->ipc;
 }
 
 static bool step_by_staging(struct flow *flow)
 {
-	struct progress *progress = flow->board->progress;
-	struct lane *lane = &flow->board->staged;
+	struct progress *progress = flow->workspace->progress;
+	struct lane *lane = &flow->workspace->staged;
 	size_t limit = flow->is_dynamic ? flow->front : flow->split, size;
 
 	if (flow->direction == GET)
@@ -219,22 +222,22 @@ static bool step_by_staging(struct flow *flow)
 static bool relay_puts(const struct flow *flow)
 {
 	const struct round *round = flow->round;
-	struct board *board = flow->board;
+	struct workspace *workspace = flow->workspace;
 	int *splits = round->team->splits;
 	size_t size = 0;
 
-	board->progress->backlog -= lane_collect(&board->relay);
-	if (!lane_is_free(&board->relay))
+	workspace->progress->backlog -= lane_collect(&workspace->relay);
+	if (!lane_is_free(&workspace->relay))
 		return false;
 	for (int member = 0; member < round->team->group->size; member++) {
-		size_t landed = round->stride - board->progress->landed[member];
+		size_t landed = round->stride - workspace->progress->landed[member];
 
 		relay(flow, member, landed, splits[member]);
 		size += splits[member] - landed;
 		splits[member] = landed;
 	}
 	if (size)
-		lane_end_step(&board->relay, size);
+		lane_end_step(&workspace->relay, size);
 	return size;
 }
 
@@ -242,8 +245,8 @@ static bool relay_puts(const struct flow *flow)
 static bool relay_result(const struct flow *flow)
 {
 	const struct round *round = flow->round;
-	struct progress *progress = flow->board->progress;
-	struct lane *lane = &flow->board->relay;
+	struct progress *progress = flow->workspace->progress;
+	struct lane *lane = &flow->workspace->relay;
 	size_t done = lane_collect(lane), end, size;
 
 	progress->error = lane->error;
@@ -260,15 +263,15 @@ static bool relay_result(const struct flow *flow)
 static void run_steps(struct flow *flow)
 {
 	const struct round *round = flow->round;
-	struct board *board = flow->board;
+	struct workspace *workspace = flow->workspace;
 	bool relays = round->pattern->reduces && !round->team->member, offers = false;
 
 	do {
-		size_t landed = lane_collect(&board->staged);
-		bool progressed = lane_collect(&board->ipc) + landed;
+		size_t landed = lane_collect(&workspace->staged);
+		bool progressed = lane_collect(&workspace->ipc) + landed;
 
 		if (is_relayed_put(flow))
-			board->progress->landed[round->team->member] += landed;
+			workspace->progress->landed[round->team->member] += landed;
 		if (relays && flow->direction == PUT)
 			progressed |= relay_puts(flow);
 		else if (relays)
@@ -277,16 +280,16 @@ static void run_steps(struct flow *flow)
 		progressed |= step_by_staging(flow);
 		pause_unless(flow, progressed);
 	} while (flow->front < flow->back || offers ||
-		 (is_relayed_put(flow) && board->staged.pending));
+		 (is_relayed_put(flow) && workspace->staged.pending));
 }
 
 static CUresult flow_end(const struct flow *flow)
 {
 	CUresult ipc, staged;
 
-	lane_flush(&flow->board->staged);
-	ipc = lane_finish(&flow->board->ipc);
-	staged = lane_finish(&flow->board->staged);
+	lane_flush(&flow->workspace->staged);
+	ipc = lane_finish(&flow->workspace->ipc);
+	staged = lane_finish(&flow->workspace->staged);
 	return ipc ?: staged;
 }
 
@@ -316,11 +319,11 @@ static CUresult gather_reports(struct flow *flow, CUresult error)
 			relay(flow, member, split, team->splits[member]);
 		team->splits[member] = split;
 		if (relays)
-			flow->board->progress->landed[member] = 0;
+			flow->workspace->progress->landed[member] = 0;
 	}
-	flow->board->progress->backlog = 0;
-	flow->board->progress->offered = 0;
-	flow->board->progress->error = 0;
+	flow->workspace->progress->backlog = 0;
+	flow->workspace->progress->offered = 0;
+	flow->workspace->progress->error = 0;
 	return error;
 }
 
@@ -346,8 +349,8 @@ CUresult round_put(struct round *round)
 	    (round->pattern->reduces && team->can_stage && flow.split < round->stride)) {
 		run_steps(&flow);
 	} else {
-		move_all(&flow, &flow.board->ipc, 0, flow.split);
-		move_all(&flow, &flow.board->staged, flow.split, round->stride);
+		move_all(&flow, &flow.workspace->ipc, 0, flow.split);
+		move_all(&flow, &flow.workspace->staged, flow.split, round->stride);
 		flow.front = flow.split;
 	}
 	return gather_reports(&flow, flow_end(&flow));
@@ -372,14 +375,15 @@ CUresult round_get(struct round *round)
 {
 	const struct verdict *verdict = &round->verdict;
 	struct flow flow = flow_begin(round, GET, verdict->is_dynamic, verdict->offer_split);
-	struct board *board = flow.board;
+	struct workspace *workspace = flow.workspace;
 	bool has_offer = flow.split < round->stride;
 	CUresult result;
 
 	if (!has_offer) {
 		for (int slot = 0; slot < round->slots; slot++) {
-			move(&flow, &board->ipc, slot, 0, slot_split(round, slot));
-			move(&flow, &board->staged, slot, slot_split(round, slot), round->stride);
+			move(&flow, &workspace->ipc, slot, 0, slot_split(round, slot));
+			move(&flow, &workspace->staged, slot, slot_split(round, slot),
+			     round->stride);
 		}
 		return flow_end(&flow);
 	}
@@ -387,6 +391,6 @@ CUresult round_get(struct round *round)
 		return CUDA_SUCCESS;
 	run_steps(&flow);
 	result = flow_end(&flow);
-	lane_finish(&board->relay);
-	return result ?: (CUresult)board->progress->error;
+	lane_finish(&workspace->relay);
+	return result ?: (CUresult)workspace->progress->error;
 }

@@ -4,14 +4,14 @@
 
 static CUresult reduce(const struct round *round)
 {
-	struct board *board = &round->team->board;
+	struct workspace *workspace = &round->team->workspace;
 	int members = round->team->group->size;
 
 	if (members == 1)
 		return CUDA_SUCCESS;
-	return reduction_launch(&round->job->reduction, board->device,
+	return reduction_launch(&round->job->reduction, workspace->device,
 				round->results * round->stride, members,
-				lane_stream(&board->relay));
+				lane_stream(&workspace->relay));
 }
 
 static void lead(struct round *round, CUresult error)
@@ -20,7 +20,7 @@ static void lead(struct round *round, CUresult error)
 	struct verdict *verdict = &round->verdict;
 	CUresult late;
 
-	verdict->own_split = team->board.device ? round->stride : 0;
+	verdict->own_split = team->workspace.device ? round->stride : 0;
 	verdict->offer_split = round->stride;
 	if (round->pattern->reduces && !error)
 		error = reduce(round);
@@ -28,7 +28,7 @@ static void lead(struct round *round, CUresult error)
 		error = round_exchange(round, error);
 	else if (round->pattern->reduces)
 		round_plan_offer(round);
-	late = lane_finish(&team->board.relay);
+	late = lane_finish(&team->workspace.relay);
 	verdict->error = error ?: late;
 }
 
@@ -37,7 +37,7 @@ static CUresult run_round(struct round *round, CUresult error)
 {
 	struct team *team = round->team;
 
-	team->board.ipc.error = error;
+	team->workspace.ipc.error = error;
 	error = round_put(round);
 	if (!team->member)
 		lead(round, error);
@@ -50,14 +50,14 @@ static CUresult run_round(struct round *round, CUresult error)
 }
 
 /*
- * The same in every group, and whatever the chooser. A board below the largest size is used only
- * for what it holds at once, so MPI also reduces the same pieces between groups in every run.
+ * The same in every group, and whatever the chooser. A workspace below the largest size is used
+ * only for what it holds at once, so MPI also reduces the same pieces between groups in every run.
  */
 static size_t round_length(const struct job *job, const struct team *team)
 {
 	size_t slots = slot_count(job->collective, team->size, team->largest_group);
 
-	return ALIGN_DOWN(team->board.size / slots, VECTOR_SIZE);
+	return ALIGN_DOWN(team->workspace.size / slots, VECTOR_SIZE);
 }
 
 bool job_fits(const struct job *job, const struct team *team)
@@ -68,7 +68,7 @@ bool job_fits(const struct job *job, const struct team *team)
 static int choose_mix(const struct job *job, const struct team *team)
 {
 	if (!team->can_stage)
-		return team->board.device ? 0 : 100;
+		return team->workspace.device ? 0 : 100;
 	return settings_mix(job->collective, team->group->size, job->block,
 			    team->speeds.staged_is_slow);
 }
@@ -101,7 +101,7 @@ static CUresult run_rounds(const struct job *job, struct team *team, CUresult er
 
 CUresult job_run(const struct job *job, struct team *team)
 {
-	CUcontext context = team->board.context;
+	CUcontext context = team->workspace.context;
 	CUresult entry = context ? driver.cuCtxPushCurrent(context) : CUDA_SUCCESS;
 	CUresult result = run_rounds(job, team, entry);
 

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A collective runs in rounds, each on as much of every block as a board holds:
+ * A collective runs in rounds, each on as much of every block as a workspace holds:
  *
- *  1. Each member puts its blocks in their slots on the board, and reports to the leader.
+ *  1. Each member puts its blocks in their slots in the workspace, and reports to the leader.
  *  2. The leader reduces them, trades slots with the other leaders, and gives its verdict.
  *  3. Each member gets the slots that are meant for it.
  *
- * A slot's bytes lie on the board's device side up to its split, and on the host side after it.
+ * A slot's bytes lie on the workspace's device side up to its split, and on the host side after it.
  * So the IPC path works from the start of a slot, the staged path from its end, and they meet.
  */
 #ifndef VGPU_MPI_ROUND_H
@@ -74,7 +74,7 @@ CUresult round_get(struct round *round);
 /* exchange.c: the leaders' trade. Returns @error, or another leader's. */
 CUresult round_exchange(struct round *round, CUresult error);
 
-/* round.c: false if the team is too large for a board. */
+/* round.c: false if the team is too large for a workspace. */
 bool job_fits(const struct job *job, const struct team *team);
 CUresult job_run(const struct job *job, struct team *team);
 

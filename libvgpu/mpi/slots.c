@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The layout of a board. What goes to one other group, or comes from one, is always contiguous.
+ * The layout of a workspace. What goes to one other group, or comes from one, is always contiguous.
  *
  *	bcast			one slot
  *	(all)gather, scatter	one for each position

@@ -12,13 +12,13 @@ static bool abandoned;
 static void team_free(struct team *team)
 {
 	/* Memory must not be freed while others have it open. */
-	if (team->board.imported)
-		board_close(&team->board);
+	if (team->workspace.imported)
+		workspace_close(&team->workspace);
 	if (team->members != MPI_COMM_NULL) {
 		PMPI_Barrier(team->members);
 		PMPI_Comm_free(&team->members);
 	}
-	board_close(&team->board);
+	workspace_close(&team->workspace);
 	if (team->leaders != MPI_COMM_NULL)
 		PMPI_Comm_free(&team->leaders);
 	free(team->rank_at);
@@ -54,7 +54,7 @@ void teams_abandon(void)
 	abandoned = true;
 }
 
-static struct team *team_allocate(MPI_Comm comm, CUcontext context, size_t board_size)
+static struct team *team_allocate(MPI_Comm comm, CUcontext context, size_t workspace_size)
 {
 	struct team *team = malloc(sizeof(*team));
 	struct group *groups;
@@ -69,18 +69,20 @@ static struct team *team_allocate(MPI_Comm comm, CUcontext context, size_t board
 		free(team);
 		return NULL;
 	}
-	*team = (struct team){ .size = size,
-			       .rank_at = numbers,
-			       .position = numbers + size,
-			       .group_of = numbers + 2 * size,
-			       .splits = numbers + 3 * size,
-			       .counts = numbers + 4 * size,
-			       .offsets = numbers + 5 * size,
-			       .reports = numbers + 6 * size,
-			       .groups = groups,
-			       .members = MPI_COMM_NULL,
-			       .leaders = MPI_COMM_NULL,
-			       .board = { .context = context, .size = board_size, .host_fd = -1 } };
+	*team = (struct team){
+		.size = size,
+		.rank_at = numbers,
+		.position = numbers + size,
+		.group_of = numbers + 2 * size,
+		.splits = numbers + 3 * size,
+		.counts = numbers + 4 * size,
+		.offsets = numbers + 5 * size,
+		.reports = numbers + 6 * size,
+		.groups = groups,
+		.members = MPI_COMM_NULL,
+		.leaders = MPI_COMM_NULL,
+		.workspace = { .context = context, .size = workspace_size, .host_fd = -1 }
+	};
 	PMPI_Comm_rank(comm, &team->rank);
 	return team;
 }
@@ -92,7 +94,7 @@ static bool holds_everywhere(MPI_Comm comm, int holds)
 }
 
 /*
- * The lowest rank that has no group makes a board, and all that can open it join. Returns this
+ * The lowest rank that has no group makes a workspace, and all that can open it join. Returns this
  * rank's leader. A rank with no context leads itself.
  */
 static int elect(struct team *team, MPI_Comm comm, CUresult *result)
@@ -100,8 +102,8 @@ static int elect(struct team *team, MPI_Comm comm, CUresult *result)
 	struct invitation invitation = {};
 	int leader = -1, next;
 
-	if (!team->board.context) {
-		*result = board_create(&team->board, &invitation);
+	if (!team->workspace.context) {
+		*result = workspace_create(&team->workspace, &invitation);
 		leader = team->rank;
 	}
 	for (;;) {
@@ -111,11 +113,11 @@ static int elect(struct team *team, MPI_Comm comm, CUresult *result)
 			return leader;
 		if (next == team->rank) {
 			invitation = (struct invitation){};
-			*result = board_create(&team->board, &invitation);
+			*result = workspace_create(&team->workspace, &invitation);
 			leader = next;
 		}
 		PMPI_Bcast(&invitation, sizeof(invitation), MPI_BYTE, next, comm);
-		if (leader < 0 && board_open(&team->board, &invitation))
+		if (leader < 0 && workspace_open(&team->workspace, &invitation))
 			leader = next;
 	}
 }
@@ -159,12 +161,12 @@ static void measure(struct team *team)
 {
 	struct speeds *speeds = &team->speeds;
 
-	team->can_stage = team->group->size > 1 && team->group->size <= BOARD_MAX_STAGERS &&
-			  holds_everywhere(team->members, !!team->board.host);
+	team->can_stage = team->group->size > 1 && team->group->size <= WORKSPACE_MAX_STAGERS &&
+			  holds_everywhere(team->members, !!team->workspace.host);
 	if (!team->can_stage)
 		return;
 	if (!team->member)
-		board_measure(&team->board, speeds);
+		workspace_measure(&team->workspace, speeds);
 	PMPI_Bcast(speeds, sizeof(*speeds), MPI_BYTE, 0, team->members);
 }
 
@@ -192,7 +194,7 @@ static bool organise(struct team *team, MPI_Comm comm)
 	if (result && !atomic_exchange(&warned, true))
 		vgpu_log(
 			"cannot allocate %zu MiB for collectives (%s), so they go through host memory",
-			team->board.size / MIB, driver_error_name(result));
+			team->workspace.size / MIB, driver_error_name(result));
 	number_ranks(team, comm, leader);
 	split(comm, leader, &team->members);
 	split(comm, team->member ? MPI_UNDEFINED : 0, &team->leaders);
@@ -205,14 +207,14 @@ static bool organise(struct team *team, MPI_Comm comm)
 	return true;
 }
 
-struct team *team_form(MPI_Comm comm, CUcontext context, size_t board_size)
+struct team *team_form(MPI_Comm comm, CUcontext context, size_t workspace_size)
 {
 	struct team *team;
 	bool entered, formed;
 
 	if (team_find(comm))
 		PMPI_Comm_delete_attr(comm, keyval);
-	team = team_allocate(comm, context, board_size);
+	team = team_allocate(comm, context, workspace_size);
 	entered = context && !driver.cuCtxPushCurrent(context);
 	formed = holds_everywhere(comm, team && (entered || !context)) && team &&
 		 organise(team, comm);

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A team is a communicator's ranks, divided into groups that each share a board. A group's leader
- * is its lowest rank. Positions number the ranks group by group.
+ * A team is a communicator's ranks, divided into groups that each share a workspace. A group's
+ * leader is its lowest rank. Positions number the ranks group by group.
  */
 #ifndef VGPU_MPI_TEAM_H
 #define VGPU_MPI_TEAM_H
 
 #include <mpi.h>
 
-#include "mpi/board.h"
+#include "workspace.h"
 
 struct group {
 	int first; /* position */
@@ -28,8 +28,8 @@ struct team {
 	MPI_Comm members;
 	MPI_Comm leaders; /* in the order of the groups; MPI_COMM_NULL in other members */
 
-	struct board board;
-	bool can_stage; /* all members have the board's host side */
+	struct workspace workspace;
+	bool can_stage; /* all members have the workspace's host side */
 	struct speeds speeds;
 
 	/* Scratch for a round. */
@@ -44,7 +44,7 @@ struct team *team_find(MPI_Comm comm);
  * Collective: replaces the cached team. @context is where this rank's buffers are, or NULL.
  * Returns NULL in every rank if one lacks the memory.
  */
-struct team *team_form(MPI_Comm comm, CUcontext context, size_t board_size);
+struct team *team_form(MPI_Comm comm, CUcontext context, size_t workspace_size);
 
 /* At MPI_Finalize: what teams hold is left to go with the process. */
 void teams_abandon(void);

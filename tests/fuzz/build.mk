@@ -16,7 +16,7 @@ $(call objects,tests/fuzz/worker_rig.c) $(B)/lint/tests/fuzz/worker_rig.tidy: \
 $(FORKING_TARGETS): $(call objects,tests/fuzz/child.c tests/fuzz/confine.c) $(LIBLINK)
 $(FORKING_TARGETS): LDLIBS += -Wl,--wrap=_exit -lseccomp $(LIBLINK_LIBS)
 
-$(FUZZ)/handshake: $(call objects,tools/vgpud/grant.c)
+$(FUZZ)/handshake: $(call objects,tools/vgpud/daemon/grant.c)
 $(FUZZ)/handshake: LDLIBS += \
 	$(patsubst %,-Xlinker --wrap=vgpu_%,socket_connect tls_create tls_keep tls_drop)
 

@@ -8,7 +8,7 @@
 
 #include "child.h"
 #include "link/dial.h"
-#include "tools/vgpud/host.h"
+#include "tools/vgpud/daemon/host.h"
 
 #define AS_CLIENT 1
 #define WITH_KEY 2

@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "api/slice.h"
 #include "api/operation.h"
+#include "api/slice.h"
 #include "base/thread.h"
 #include "child.h"
-#include "tools/vgpud/account.h"
+#include "tools/vgpud/worker/account/page.h"
 #include "tools/vgpud/worker/driver/driver.h"
 #include "tools/vgpud/worker/driver/findings.h"
 #include "tools/vgpud/worker/worker.h"

@@ -2,7 +2,8 @@
 -include tools/vgpud/worker/build.mk
 
 VGPUD := $(B)/bin/vgpud
-VGPUD_OBJECTS := $(call objects,$(wildcard tools/vgpud/*.c tools/vgpud/self_test/*.c tools/common/*.c))
+VGPUD_OBJECTS := $(call objects,$(wildcard tools/vgpud/*.c \
+	$(patsubst %,tools/vgpud/%/*.c,confine session self_test daemon operator) tools/common/*.c))
 
 all: $(VGPUD)
 

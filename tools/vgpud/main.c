@@ -15,17 +15,17 @@
 #include "base/util.h"
 #include "link/socket.h"
 #include "tools/common/tool.h"
-#include "tools/vgpud/adopt.h"
-#include "tools/vgpud/desk.h"
-#include "tools/vgpud/door.h"
-#include "tools/vgpud/fitness.h"
-#include "tools/vgpud/lobby.h"
-#include "tools/vgpud/settings.h"
+#include "tools/vgpud/daemon/admission.h"
+#include "tools/vgpud/daemon/adopt.h"
+#include "tools/vgpud/daemon/fitness.h"
+#include "tools/vgpud/daemon/settings.h"
+#include "tools/vgpud/operator/control.h"
+#include "tools/vgpud/session/resume.h"
 
 #define STARVED_PAUSE_MS 100
 #define SPARE_DESCRIPTORS                                                                          \
-	(DESK_SEATS + 4 * LOCAL_MAX_KEYS + 32) /* two sets of keys, in a reload                    \
-						*/
+	(CONTROL_SLOTS + 4 * LOCAL_MAX_KEYS + 32) /* two sets of keys, in a reload                 \
+						   */
 
 /* Returns a socket, or -1 with errno set. */
 static int listen_at(const struct vgpu_endpoint *endpoint, const char *option)
@@ -83,18 +83,21 @@ static int open_listener(struct vgpu_endpoint *endpoint, const char *option)
 	return fd;
 }
 
-/* A full lobby must leave descriptors for starting workers. An adopted worker takes one more. */
+/* A full table of applicants must leave descriptors for starting workers. An adopted worker takes
+ * one more. */
 static void reserve_descriptors(void)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit))
 		return;
-	limit.rlim_cur = MAX(limit.rlim_cur,
-			     MIN(limit.rlim_max, LOBBY_SEATS + SPARE_DESCRIPTORS + MAX_CLIENTS));
-	if (limit.rlim_cur < LOBBY_SEATS + SPARE_DESCRIPTORS || setrlimit(RLIMIT_NOFILE, &limit))
+	limit.rlim_cur =
+		MAX(limit.rlim_cur,
+		    MIN(limit.rlim_max, ADMISSION_SLOTS + SPARE_DESCRIPTORS + MAX_CLIENTS));
+	if (limit.rlim_cur < ADMISSION_SLOTS + SPARE_DESCRIPTORS ||
+	    setrlimit(RLIMIT_NOFILE, &limit))
 		tool_die(EXIT_FAILURE, "the limit on open files is below %d; raise \"ulimit -n\"",
-			 LOBBY_SEATS + SPARE_DESCRIPTORS);
+			 ADMISSION_SLOTS + SPARE_DESCRIPTORS);
 }
 
 static int open_signals(void)
@@ -124,16 +127,17 @@ static int take_signals(int signals)
 	return 0;
 }
 
-static void collect_ended(struct host *host, struct clients *clients, struct desk *desk)
+static void collect_ended(struct host *host, struct clients *clients, struct control *control)
 {
 	pid_t ended;
 
-	/* If a worker has called at the desk, it must be turned away while it is still known. */
+	/* If a worker has called the control socket, it must be turned away while it is still
+	 * known. */
 	while ((ended = clients_next_ended(clients))) {
 		const struct client *client = clients_find(clients, ended);
 		bool was_worker = client && client->page;
 
-		desk_accept(desk);
+		control_accept(control);
 		clients_reap(clients, ended);
 		fitness_note_end(host, ended, was_worker);
 	}
@@ -146,41 +150,41 @@ static int sooner(int one, int other)
 }
 
 /* Returns the signal that ended it. */
-static int serve(struct host *host, struct lobby *lobby, struct desk *desk, int listener,
-		 int signals)
+static int serve(struct host *host, struct admission *admission, struct control *control,
+		 int listener, int signals)
 {
 	enum {
 		SIGNALS,
 		ADOPTEES,
 		LISTENER,
-		DESK,
-		VISITORS = DESK + DESK_WATCHES
+		CONTROL,
+		APPLICANTS = CONTROL + CONTROL_WATCHES
 	};
-	struct clients *clients = lobby->clients;
-	struct pollfd watches[VISITORS + LOBBY_SEATS] = {
+	struct clients *clients = admission->clients;
+	struct pollfd watches[APPLICANTS + ADMISSION_SLOTS] = {
 		[SIGNALS] = { .fd = signals, .events = POLLIN },
 		[ADOPTEES] = { .fd = clients->adoptees, .events = POLLIN },
 		[LISTENER] = { .fd = listener, .events = POLLIN },
 	};
 
 	for (;;) {
-		int timeout =
-			sooner(lobby_watch(lobby, watches + VISITORS), clients_make_round(clients));
+		int timeout = sooner(admission_watch(admission, watches + APPLICANTS),
+				     clients_make_round(clients));
 		bool starved;
 		int ending;
 
-		desk_watch(desk, watches + DESK);
-		starved = poll(watches, VISITORS + lobby->count, timeout) < 0;
+		control_watch(control, watches + CONTROL);
+		starved = poll(watches, APPLICANTS + admission->count, timeout) < 0;
 		if (starved || watches[SIGNALS].revents || watches[ADOPTEES].revents) {
 			ending = take_signals(signals);
 			if (ending)
 				return ending;
-			collect_ended(host, clients, desk);
+			collect_ended(host, clients, control);
 		}
 		if (!starved)
-			lobby_serve(lobby, watches + VISITORS);
-		if (starved || desk_serve(desk, watches + DESK) ||
-		    (watches[LISTENER].revents && lobby_accept(lobby, listener)))
+			admission_serve(admission, watches + APPLICANTS);
+		if (starved || control_serve(control, watches + CONTROL) ||
+		    (watches[LISTENER].revents && admission_accept(admission, listener)))
 			poll(&watches[SIGNALS], 1, STARVED_PAUSE_MS);
 	}
 }
@@ -192,8 +196,8 @@ int main(int argc, char **argv)
 	struct vgpu_key key;
 	static struct clients clients;
 	static struct host host;
-	static struct desk desk;
-	static struct lobby lobby = { .host = &host, .clients = &clients };
+	static struct control control;
+	static struct admission admission = { .host = &host, .clients = &clients };
 	int listener, signals, ending;
 
 	tool_fill_standard_descriptors();
@@ -217,8 +221,8 @@ int main(int argc, char **argv)
 		fitness_print(&host);
 	}
 	if (settings.metrics.host[0])
-		desk_start_exporter(&desk, open_listener(&settings.metrics, "--metrics"),
-				    settings.sandbox);
+		control_start_exporter(&control, open_listener(&settings.metrics, "--metrics"),
+				       settings.sandbox);
 	if (vgpu_key_load(settings.key, &key, &error))
 		tool_die(EXIT_FAILURE, "%s", error.text);
 	reserve_descriptors();
@@ -231,21 +235,21 @@ int main(int argc, char **argv)
 	tenants_open(&clients.tenants, &key, settings.image_cache_mib * MIB);
 	explicit_bzero(&key, sizeof(key));
 	clients_evict_revoked(&clients);
-	lobby.knocker = door_make_knocker();
-	if (lobby.knocker < 0)
+	admission.handover_socket = resume_make_sender();
+	if (admission.handover_socket < 0)
 		tool_die(EXIT_FAILURE, "cannot make a local socket: %m");
 
 	/* Keeps the key out of core dumps, and from debuggers of the same user. */
 	prctl(PR_SET_DUMPABLE, 0);
 	signals = open_signals();
 	fitness_follow_up(&host);
-	desk_open(&desk, &clients, settings.socket);
+	control_open(&control, &clients, settings.socket);
 	if (settings.metrics.host[0])
 		vgpu_log_at(LOG_INFO, "metrics are at http://%s/metrics", settings.metrics.name);
 	dprintf(STDOUT_FILENO, "vgpud: listening on %s\n", settings.listen.name);
 	sd_notify(true, "READY=1");
-	ending = serve(&host, &lobby, &desk, listener, signals);
-	desk_close(&desk);
+	ending = serve(&host, &admission, &control, listener, signals);
+	control_close(&control);
 	clients_stop(&clients, ending == SIGTERM);
 	return EXIT_SUCCESS;
 }

@@ -12,7 +12,7 @@ bool may_be_shared(const struct allocation *in, const struct host *host)
 
 bool shared_has_twins(const struct host *host)
 {
-	return host->shared.share_count + host->shared.borrowed_count > host->shared.joint_count;
+	return host->shared.share_count + host->shared.borrowed_count > host->shared.aliased_count;
 }
 
 int share_compare(const void *left, const void *right)

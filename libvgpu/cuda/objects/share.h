@@ -17,9 +17,9 @@ struct host;
 struct shared {
 	struct twins twins;
 	void *by_address;
-	LIST_HEAD(, share) joints;
+	LIST_HEAD(, share) aliased_shares;
 	LIST_HEAD(, share) displaced; /* at another address than their originals */
-	_Atomic unsigned int share_count, displaced_count, joint_count;
+	_Atomic unsigned int share_count, displaced_count, aliased_count;
 
 	/* exchange.c */
 	_Atomic uint64_t covered; /* work before this offset in the call stream has its bytes */
@@ -29,7 +29,7 @@ struct shared {
 	pthread_mutex_t mirror_lock;
 	pthread_cond_t mirror_woken;
 
-	/* joint.c and remake.c */
+	/* aliased.c and remake.c */
 	_Atomic bool has_other_memory, has_joints_to_part;
 	_Atomic unsigned int remaking; /* the link is treated as if there were twins */
 
@@ -54,15 +54,15 @@ struct share {
 	struct host *host;
 	enum twin_place place;
 	struct share_reply remote;
-	LIST_ENTRY(share) siblings; /* among the joint or the displaced */
+	LIST_ENTRY(share) siblings; /* among the aliased or the displaced */
 
 	/* Of its allocation. */
 	enum memory_kind kind;
 	struct context *context;
 	uint64_t owner;
 
-	bool mentioned;	  /* of a joint one: kernels may use it */
-	bool stays_joint; /* they were using it when it should have got a twin */
+	bool mentioned;	    /* of an aliased one: kernels may use it */
+	bool stays_aliased; /* they were using it when it should have got a twin */
 	struct write_watch *watch;
 };
 

@@ -54,7 +54,7 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 	mentions_expect(allocation);
 	if (allocation->kind == MEMORY_PINNED) {
 		writes_prepare(allocation);
-		result = joint_begin(allocation);
+		result = aliased_begin(allocation);
 	}
 	for_each_host(host) joints_meet(host, allocation);
 	if (allocation->kind == MEMORY_MANAGED)

@@ -157,11 +157,11 @@ static void end_where(bool managed, const struct context *context, uint64_t owne
 			if (belongs((struct share *)twin, managed, context, owner))
 				take((struct share *)twin, &taken);
 		}
-		for (struct share *joint = LIST_FIRST(&shared->joints), *next; joint;
-		     joint = next) {
-			next = LIST_NEXT(joint, siblings);
-			if (belongs(joint, managed, context, owner))
-				take(joint, &taken);
+		for (struct share *aliased = LIST_FIRST(&shared->aliased_shares), *next; aliased;
+		     aliased = next) {
+			next = LIST_NEXT(aliased, siblings);
+			if (belongs(aliased, managed, context, owner))
+				take(aliased, &taken);
 		}
 		pthread_mutex_unlock(&shared->twins.sending);
 	}

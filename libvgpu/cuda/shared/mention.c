@@ -77,7 +77,8 @@ CUresult share_use(struct host *host, uint64_t address)
 	struct share *share, known;
 	CUresult result;
 
-	if (share_look_up(host, address, &known) && (known.place != TWIN_JOINT || known.mentioned))
+	if (share_look_up(host, address, &known) &&
+	    (known.place != TWIN_ALIASED || known.mentioned))
 		return CUDA_SUCCESS;
 
 	pthread_mutex_lock(&twins->sending);
@@ -104,7 +105,7 @@ static bool is_new(struct host *host, uint64_t address)
 	if (slices_have_on_device(&host->slices, address))
 		return false;
 	if (share_look_up(host, address, &share))
-		return share.place == TWIN_JOINT && !share.mentioned;
+		return share.place == TWIN_ALIASED && !share.mentioned;
 	return allocation_find(address, 1, &in) && may_be_shared(&in, host);
 }
 

@@ -21,13 +21,13 @@ static CUresult barrier(const struct route *route)
 						 .request = { { &request, sizeof(request) } } });
 }
 
-/* Its buffer may have been shared meanwhile. And a flag in joint memory would overtake it. */
+/* Its buffer may have been shared meanwhile. And a flag in aliased memory would overtake it. */
 CUresult shared_after_download(const struct route *route, const struct transfer *download)
 {
 	struct shared *shared = &route->host->shared;
 
 	shared->mailed += download->may_be_mailed;
-	if (shared->joint_count || shared->is_making_a_twin ||
+	if (shared->aliased_count || shared->is_making_a_twin ||
 	    shared_place_of(route->host, download->memory.address))
 		return callback_exchange(route);
 	return CUDA_SUCCESS;
@@ -57,7 +57,7 @@ CUresult shared_before_write(const struct route *route, uint64_t address)
 	if (stream_is_capturing(route))
 		return CUDA_SUCCESS;
 	if (stream_may_be_held(route->stream))
-		result = share.place == TWIN_JOINT ? callback_exchange(route) : barrier(route);
+		result = share.place == TWIN_ALIASED ? callback_exchange(route) : barrier(route);
 	stream_note_holding(route->stream, host->connection.queued);
 	return result;
 }
@@ -71,7 +71,7 @@ void shared_note_flag(struct host *host, uint64_t address)
 		return;
 	pthread_mutex_lock(&shared->twins.lock);
 	share = share_find(&shared->by_address, address, 1);
-	if (share && share->place != TWIN_JOINT)
+	if (share && share->place != TWIN_ALIASED)
 		twin_mark_flag(&share->twin, address - share_start(share));
 	pthread_mutex_unlock(&shared->twins.lock);
 }
@@ -81,7 +81,7 @@ CUresult shared_after_wait(const struct route *route, uint64_t address)
 	struct share share;
 
 	if (route->host->shared.twins.count && share_look_up(route->host, address, &share) &&
-	    share.place == TWIN_JOINT)
+	    share.place == TWIN_ALIASED)
 		return callback_exchange(route);
 	return CUDA_SUCCESS;
 }

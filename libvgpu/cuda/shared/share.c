@@ -33,7 +33,7 @@ static void count(const struct share *share, int change)
 
 	*(share->place == TWIN_PAGEABLE ? &shared->borrowed_count : &shared->share_count) += change;
 	shared->displaced_count += is_displaced(share) * change;
-	shared->joint_count += (share->place == TWIN_JOINT) * change;
+	shared->aliased_count += (share->place == TWIN_ALIASED) * change;
 }
 
 static bool enlist(struct share *share)
@@ -45,8 +45,8 @@ static bool enlist(struct share *share)
 	place = tsearch(share, tree_of(share), share_compare);
 	if (place && *place == share) {
 		count(share, 1);
-		if (share->place == TWIN_JOINT)
-			LIST_INSERT_HEAD(&shared->joints, share, siblings);
+		if (share->place == TWIN_ALIASED)
+			LIST_INSERT_HEAD(&shared->aliased_shares, share, siblings);
 		else if (is_displaced(share))
 			LIST_INSERT_HEAD(&shared->displaced, share, siblings);
 	} else {
@@ -63,10 +63,10 @@ void share_erase(struct share *share)
 	pthread_mutex_lock(&shared->twins.lock);
 	tdelete(share, tree_of(share), share_compare);
 	count(share, -1);
-	if (share->place == TWIN_JOINT || is_displaced(share))
+	if (share->place == TWIN_ALIASED || is_displaced(share))
 		LIST_REMOVE(share, siblings);
 	pthread_mutex_unlock(&shared->twins.lock);
-	if (share->place != TWIN_JOINT)
+	if (share->place != TWIN_ALIASED)
 		twins_remove(&shared->twins, &share->twin);
 	writes_unwatch(share);
 }
@@ -114,7 +114,7 @@ CUresult share_create(const struct share *wanted, uint64_t address_there, struct
 {
 	struct shared *shared = &wanted->host->shared;
 	struct share *share = malloc(sizeof(*share));
-	bool has_twin = wanted->place != TWIN_JOINT;
+	bool has_twin = wanted->place != TWIN_ALIASED;
 	CUresult result;
 
 	if (!share)
@@ -165,7 +165,7 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 	CUresult result;
 
 	*share = share_find(&host->shared.by_address, address, 1);
-	if (*share && (*share)->place == TWIN_JOINT && !(*share)->mentioned) {
+	if (*share && (*share)->place == TWIN_ALIASED && !(*share)->mentioned) {
 		pthread_mutex_lock(&host->shared.twins.lock);
 		(*share)->mentioned = true;
 		pthread_mutex_unlock(&host->shared.twins.lock);

@@ -34,11 +34,11 @@ CUresult share_remake(struct share *share);
 /* For a movable twin. */
 CUresult share_hold_still(struct host *host, uint64_t address);
 
-/* joint.c */
-CUresult joint_begin(const struct allocation *pinned);
+/* aliased.c */
+CUresult aliased_begin(const struct allocation *pinned);
 /* For each new allocation. */
 void joints_meet(struct host *host, const struct allocation *allocation);
-/* Gives twins to the joint memory that kernels use, if the program has other memory to share. */
+/* Gives twins to the aliased memory that kernels use, if the program has other memory to share. */
 void joints_part(struct host *host);
 
 /* mention.c */

@@ -153,16 +153,16 @@ static void survey(struct twins *twins, struct twin *twin)
 }
 
 /* Its worker maps the link's pages only while they have no twin. */
-static bool could_be_joint(const struct share *share)
+static bool could_be_aliased(const struct share *share)
 {
 	return share->kind == MEMORY_PINNED && share->context->device->host == share->host &&
-	       share->host->connection.link->ops->joint_map;
+	       share->host->connection.link->ops->aliased_map;
 }
 
 /* Other processes can write pages of a file, and another link's. */
 static bool is_private(const struct share *share, uint64_t start, uint64_t end)
 {
-	return share->kind == MEMORY_MANAGED || could_be_joint(share) ||
+	return share->kind == MEMORY_MANAGED || could_be_aliased(share) ||
 	       (!madvise((void *)start, end - start, MADV_POPULATE_READ) &&
 		!pagemap_has(start, end, (struct page_query){ .all = PAGE_OF_A_FILE }));
 }

@@ -73,9 +73,9 @@ bool connection_send(struct connection *connection, struct frame frame, const vo
 {
 	bool sent;
 
-	turnstile_enter(&connection->sending);
+	ticket_lock_take(&connection->sending);
 	sent = send_in_turn(connection, &frame, payload, false);
-	turnstile_leave(&connection->sending);
+	ticket_lock_release(&connection->sending);
 	if (unlikely(receive_awaits_receipt(connection)))
 		receive_attend(connection);
 	return sent;
@@ -86,10 +86,10 @@ bool connection_lend(struct connection *connection, struct frame frame, const vo
 {
 	bool sent;
 
-	turnstile_enter(&connection->sending);
+	ticket_lock_take(&connection->sending);
 	sent = send_in_turn(connection, &frame, payload, true);
 	*until = vgpu_link_sent(connection->link);
-	turnstile_leave(&connection->sending);
+	ticket_lock_release(&connection->sending);
 	return sent;
 }
 
@@ -98,7 +98,7 @@ static void flush(struct connection *connection)
 	uint64_t end = connection->queued;
 
 	connection->ops->precede_calls(connection);
-	turnstile_enter(&connection->sending);
+	ticket_lock_take(&connection->sending);
 	while (connection->sent < end) {
 		struct frame frame = { .type = FRAME_CALLS,
 				       .length = MIN(end - connection->sent, FRAME_MAX_PAYLOAD),
@@ -110,7 +110,7 @@ static void flush(struct connection *connection)
 			     true);
 		connection->sent += frame.length;
 	}
-	turnstile_leave(&connection->sending);
+	ticket_lock_release(&connection->sending);
 }
 
 static void park_flusher(struct connection *connection)
@@ -171,7 +171,7 @@ int connection_open(struct connection *connection, const struct connection_ops *
 		.queue_lock = PTHREAD_MUTEX_INITIALIZER,
 		.ring = vgpu_mirror_map(CALL_RING_SIZE),
 		.flusher_woken = PTHREAD_COND_INITIALIZER,
-		.sending = TURNSTILE_INITIALIZER,
+		.sending = TICKET_LOCK_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.listener_woken = PTHREAD_COND_INITIALIZER,
 	};

@@ -10,7 +10,7 @@
 
 #include "api/driver.h"
 #include "api/frame.h"
-#include "base/turnstile.h"
+#include "base/ticket_lock.h"
 #include "link/link.h"
 
 /* What every call returns once its host is lost. */
@@ -85,7 +85,7 @@ struct connection {
 	bool flusher_parked;
 	pthread_cond_t flusher_woken;
 
-	struct turnstile sending;
+	struct ticket_lock sending;
 
 	pthread_mutex_t lock; /* for the rest */
 	bool reading;

@@ -107,7 +107,7 @@ static const char *register_at(uint64_t start, int flags, int fd)
 CASE(address, steered, 0)
 {
 	const char *topic = "address.steered";
-	int file = memfd_create("joint", MFD_CLOEXEC);
+	int file = memfd_create("aliased", MFD_CLOEXEC);
 	CUdeviceptr wish, address;
 
 	EXPECT(file >= 0 && !ftruncate(file, SIZE));
@@ -119,7 +119,7 @@ CASE(address, steered, 0)
 	answer(topic, "wish_is_granted", yes_or_no(address == wish), NULL);
 	answer(topic, "registered_twin",
 	       register_at(slices.pinned.start, MAP_PRIVATE | MAP_ANONYMOUS, -1), "same_address");
-	answer(topic, "registered_joint", register_at(slices.pinned.start + SIZE, MAP_SHARED, file),
-	       "same_address");
+	answer(topic, "registered_aliased",
+	       register_at(slices.pinned.start + SIZE, MAP_SHARED, file), "same_address");
 	judge_answers();
 }

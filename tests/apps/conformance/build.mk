@@ -32,7 +32,7 @@ $(CONFORMANCE_OBJ)/images.o: $(CONFORMANCE_OBJ)/graph_kernels.fatbin
 $(CONFORMANCE_OBJ)/images.o: $(patsubst %,$(CONFORMANCE_OBJ)/kernels-%.fatbin,none size speed)
 $(CONFORMANCE_OBJ)/images.o: VGPU_CFLAGS += -Wa,-I$(CONFORMANCE_OBJ)
 
-$(CONFORMANCE): $(call objects,$(wildcard tests/apps/conformance/*.c)) \
+$(CONFORMANCE): $(call objects,$(wildcard tests/apps/conformance/*.c tests/apps/conformance/*/*.c)) \
 		$(CONFORMANCE_OBJ)/runtime.cu.o | $(LINK_DRIVER) $(CUBINS) $(CONFORMANCE_FILES)/plugin.so
 	$(NVCC) -o $@ $^ -Xlinker $(LINK_DRIVER) -ljansson
 

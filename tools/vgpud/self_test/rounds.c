@@ -10,7 +10,7 @@
 
 #include "step.h"
 #include "tools/common/tool.h"
-#include "tools/vgpud/spawn.h"
+#include "tools/vgpud/confine/spawn.h"
 
 struct tester {
 	const char *driver;

@@ -9,8 +9,8 @@
 
 #include "step.h"
 #include "tools/common/tool.h"
-#include "tools/vgpud/sandbox.h"
-#include "tools/vgpud/spawn.h"
+#include "tools/vgpud/confine/sandbox.h"
+#include "tools/vgpud/confine/spawn.h"
 
 const struct step steps[STEP_COUNT] = {
 	[STEP_DRIVER] = { .name = "driver", .take = step_driver },

@@ -21,10 +21,10 @@ int worker_probe(const char *path, struct worker_gpu *gpus, int capacity, struct
 int worker_read_nvml(const char *name, const uint8_t uuid[16], void *output);
 
 /*
- * Maps @fd, a struct account in which this worker has @seat. @host_ordinals has one for each
+ * Maps @fd, a struct account in which this worker has @slot. @host_ordinals has one for each
  * GPU that the worker sees. Returns 0, or -1 with errno set.
  */
-int worker_join_account(int fd, unsigned int seat, const uint8_t *host_ordinals);
+int worker_join_account(int fd, unsigned int slot, const uint8_t *host_ordinals);
 
 /*
  * Runs an authenticated client's calls on the GPUs in CUDA_VISIBLE_DEVICES, and ends the process

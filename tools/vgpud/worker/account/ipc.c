@@ -3,8 +3,8 @@
 #include <openssl/sha.h>
 
 #include "account.h"
+#include "page.h"
 #include "quota.h"
-#include "tools/vgpud/account.h"
 #include "tools/vgpud/worker/transport/session.h"
 
 static uint64_t digest_of(const char handle[CU_IPC_HANDLE_SIZE])

@@ -4,20 +4,20 @@
 #include <unistd.h>
 
 #include "account.h"
+#include "live_check.h"
+#include "page.h"
 #include "quota.h"
-#include "roll.h"
-#include "tools/vgpud/account.h"
 #include "tools/vgpud/worker/transport/session.h"
 #include "tools/vgpud/worker/worker.h"
 
 struct account *key_account;
-static unsigned int seat;
+static unsigned int slot;
 static uint8_t ordinals[VGPU_MAX_HOST_GPUS];
 
-int worker_join_account(int fd, unsigned int own_seat, const uint8_t *host_ordinals)
+int worker_join_account(int fd, unsigned int own_slot, const uint8_t *host_ordinals)
 {
 	key_account = mmap(NULL, sizeof(*key_account), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	seat = own_seat;
+	slot = own_slot;
 	memcpy(ordinals, host_ordinals, sizeof(ordinals));
 	return key_account == MAP_FAILED ? -1 : 0;
 }
@@ -37,7 +37,7 @@ void quota_count(CUdevice device, uint64_t bytes)
 {
 	if (!key_account)
 		return;
-	key_account->held[seat][resource_of(device)] += bytes;
+	key_account->held[slot][resource_of(device)] += bytes;
 	if (device != PINNED_MEMORY)
 		session_usage_of(device)->device_memory += bytes;
 }
@@ -54,7 +54,7 @@ static bool fits(CUdevice device, uint64_t bytes)
 {
 	if (fits_now(resource_of(device), bytes))
 		return true;
-	roll_call(resource_of(device));
+	live_check_run(resource_of(device));
 	return fits_now(resource_of(device), bytes);
 }
 
@@ -93,7 +93,7 @@ CUresult account_cuMemGetInfo_v2(size_t *room, size_t *size)
 
 	if (result || !limit || driver.cuCtxGetDevice(&device))
 		return result;
-	roll_call(resource_of(device));
+	live_check_run(resource_of(device));
 	left = account_room(key_account, resource_of(device));
 	*room = MIN(*room, left);
 	*size = MIN(*size, limit);

@@ -8,7 +8,7 @@
 #include "tools/vgpud/worker/account/account.h"
 #include "tools/vgpud/worker/driver/findings.h"
 #include "tools/vgpud/worker/handlers.h"
-#include "tools/vgpud/worker/peer/meeting.h"
+#include "tools/vgpud/worker/peer/rendezvous.h"
 #include "tools/vgpud/worker/transport/session.h"
 
 static CUresult describe(int ordinal, struct device_facts *facts)
@@ -65,11 +65,11 @@ static uint64_t own_features(void)
 
 	if (streams_are_free)
 		features |= FEATURE_FREE_STREAMS;
-	if (streams_are_free && meetings_allowed())
+	if (streams_are_free && rendezvous_is_allowed())
 		features |= FEATURE_PEER_COPIES;
 	/* Hashing an image takes longer than fetching it from this machine, or through an adapter.
 	 */
-	if (image_cache_is_open() && !session.link->ops->joint_map &&
+	if (image_cache_is_open() && !session.link->ops->aliased_map &&
 	    !session.link->ops->region_open)
 		features |= FEATURE_IMAGE_CACHE;
 	return features;

@@ -8,7 +8,7 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct context *_Atomic contexts;
 static uint64_t last_serial;
 /* The first GPU's primary context, if a call needed one while the client had none. */
-static CUcontext stopgap;
+static CUcontext spare;
 
 static __thread struct context *last_used;
 static __thread uint64_t current_serial;
@@ -58,11 +58,11 @@ void context_leave(struct context *context)
 }
 
 /* It takes long to make, so it stays until the client opens a context, most likely the same. */
-static CUresult serve_in_stopgap(struct call *call, CUresult (*serve)(struct call *call))
+static CUresult serve_in_spare(struct call *call, CUresult (*serve)(struct call *call))
 {
-	CUresult result = stopgap ? CUDA_SUCCESS : driver.cuDevicePrimaryCtxRetain(&stopgap, 0);
+	CUresult result = spare ? CUDA_SUCCESS : driver.cuDevicePrimaryCtxRetain(&spare, 0);
 
-	result = result ?: driver.cuCtxPushCurrent_v2(stopgap);
+	result = result ?: driver.cuCtxPushCurrent_v2(spare);
 	if (result)
 		return result;
 	result = serve(call);
@@ -70,11 +70,11 @@ static CUresult serve_in_stopgap(struct call *call, CUresult (*serve)(struct cal
 	return result;
 }
 
-static void drop_stopgap(void)
+static void drop_spare(void)
 {
-	if (stopgap)
+	if (spare)
 		driver.cuDevicePrimaryCtxRelease_v2(0);
-	stopgap = NULL;
+	spare = NULL;
 }
 
 struct context *context_enter_any(void)
@@ -115,7 +115,7 @@ CUresult context_lend(struct call *call, CUresult (*serve)(struct call *call))
 
 	pthread_mutex_lock(&opening);
 	lent = context_enter_any();
-	result = lent ? CUDA_SUCCESS : serve_in_stopgap(call, serve);
+	result = lent ? CUDA_SUCCESS : serve_in_spare(call, serve);
 	pthread_mutex_unlock(&opening);
 	if (!lent)
 		return result;
@@ -173,7 +173,7 @@ CUresult context_open(const struct context_open_request *request, struct copies 
 	context->copies = copies;
 	handle_bind(request->context, real, 0);
 	context->handle = request->context;
-	drop_stopgap();
+	drop_spare();
 	pthread_mutex_unlock(&opening);
 	return CUDA_SUCCESS;
 }

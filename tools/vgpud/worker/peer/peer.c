@@ -9,7 +9,7 @@
 
 #include "base/order.h"
 #include "base/thread.h"
-#include "base/turnstile.h"
+#include "base/ticket_lock.h"
 #include "link/pool.h"
 #include "peer.h"
 #include "tools/vgpud/worker/transport/session.h"
@@ -24,7 +24,7 @@
 struct peer {
 	uint64_t id;
 	struct vgpu_link *link;
-	struct turnstile sending;
+	struct ticket_lock sending;
 	bool started;
 	unsigned int users; /* open halves, and one while it is listed */
 	void *halves;	    /* a tree, by transfer */
@@ -252,7 +252,7 @@ struct peer *peer_create(uint64_t id)
 	pthread_mutex_lock(&lock);
 	if (peer_count < MAX_PEERS && !find_peer(id)) {
 		peer = session_allocate(sizeof(*peer));
-		*peer = (struct peer){ .id = id, .sending = TURNSTILE_INITIALIZER, .users = 1 };
+		*peer = (struct peer){ .id = id, .sending = TICKET_LOCK_INITIALIZER, .users = 1 };
 		LIST_INSERT_HEAD(&peers, peer, others);
 		peer_count++;
 	}
@@ -288,10 +288,10 @@ static void send_frame(struct peer *peer, struct frame frame, const void *payloa
 	struct iovec parts[] = { { &frame, sizeof(frame) }, { (void *)payload, frame.length } };
 	struct vgpu_link *link = peer->link;
 
-	turnstile_enter(&peer->sending);
+	ticket_lock_take(&peer->sending);
 	if (link->ops->send(link, parts, frame.length ? 2 : 1))
 		link->ops->shutdown(link);
-	turnstile_leave(&peer->sending);
+	ticket_lock_release(&peer->sending);
 }
 
 struct half *half_open(const struct peer_copy_request *request)

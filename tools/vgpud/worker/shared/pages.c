@@ -72,7 +72,7 @@ static bool find_own_pages(const struct share *share, struct slice *own)
 
 	*own = (struct slice){ start + (first ? page : 0), 0 };
 	own->size = MAX(own->start, end - (last ? page : 0)) - own->start;
-	if (share->place == TWIN_JOINT)
+	if (share->place == TWIN_ALIASED)
 		return !first && !last;
 	return (!first || first->place == share->place) && (!last || last->place == share->place);
 }
@@ -91,7 +91,8 @@ static CUresult map_at_address(struct share *share)
 	if (own.size && !fence_take(own))
 		return errno == ENOMEM ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ALREADY_MAPPED;
 	if (share->place == TWIN_AT_ADDRESS ||
-	    (link->ops->joint_map && !link->ops->joint_map(link, share->twin.memory, range.size)))
+	    (link->ops->aliased_map &&
+	     !link->ops->aliased_map(link, share->twin.memory, range.size)))
 		return CUDA_SUCCESS;
 	fence_give_back(own);
 	return CUDA_ERROR_OUT_OF_MEMORY;
@@ -128,7 +129,7 @@ static CUresult map(struct share *share)
 	switch (share->place) {
 	case TWIN_AT_ADDRESS:
 	case TWIN_PAGEABLE:
-	case TWIN_JOINT:
+	case TWIN_ALIASED:
 		return map_at_address(share);
 	case TWIN_MANAGED:
 	case TWIN_VARIABLE:

@@ -42,7 +42,7 @@ static CUresult place(struct share *share, struct context *context, uint64_t *on
 	*on_device = share_start(share);
 	if (share->place == TWIN_VARIABLE || share->place == TWIN_MOVABLE)
 		memset(share->twin.memory, 0, share->twin.size);
-	else if (share->place != TWIN_MANAGED && share->place != TWIN_JOINT)
+	else if (share->place != TWIN_MANAGED && share->place != TWIN_ALIASED)
 		twin_clear(share->twin.memory, share->twin.size);
 	result =
 		is_registered(share) ? registration_begin(share, context, on_device) : CUDA_SUCCESS;
@@ -76,7 +76,7 @@ static CUresult make(struct call *call)
 
 	reply->place = share->place;
 	reply->address = share_start(share);
-	if (share->place != TWIN_JOINT) {
+	if (share->place != TWIN_ALIASED) {
 		pthread_mutex_lock(&twins.sending);
 		if (!twins_add(&twins, &share->twin))
 			session_abort("a twin has no memory, or another's number");
@@ -107,7 +107,7 @@ void share_end(struct share *share, bool collects)
 		registration_end(share);
 		shared_collect();
 	}
-	if (share->place != TWIN_JOINT) {
+	if (share->place != TWIN_ALIASED) {
 		pthread_mutex_lock(&twins.sending);
 		twins_remove(&twins, &share->twin);
 		pthread_mutex_unlock(&twins.sending);

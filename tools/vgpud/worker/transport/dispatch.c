@@ -53,19 +53,19 @@ static struct {
 	bool summoned;
 	pthread_cond_t alarm;  /* wakes the watcher */
 	pthread_cond_t relief; /* wakes a spare thread to be the watcher */
-} crew = {
+} threads = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.alarm = PTHREAD_COND_INITIALIZER,
 	.relief = PTHREAD_COND_INITIALIZER,
 };
 
-static void *join_crew(void *unused);
+static void *run_thread(void *unused);
 
 /* The next call, if all of it has come. */
 static struct call_header *next_call(void)
 {
-	uint64_t consumed = crew.consumed, waiting = crew.received - consumed;
-	struct call_header *header = (void *)(crew.ring + consumed % CALL_RING_SIZE);
+	uint64_t consumed = threads.consumed, waiting = threads.received - consumed;
+	struct call_header *header = (void *)(threads.ring + consumed % CALL_RING_SIZE);
 
 	if (waiting < sizeof(*header))
 		return NULL;
@@ -76,51 +76,51 @@ static struct call_header *next_call(void)
 
 static void consume(const struct call_header *header)
 {
-	atomic_store_explicit(&crew.consumed,
-			      crew.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
+	atomic_store_explicit(&threads.consumed,
+			      threads.consumed + ALIGN_UP(header->size, CALL_ALIGNMENT),
 			      memory_order_release);
 }
 
 uint64_t dispatch_acknowledge(void)
 {
-	uint64_t consumed = crew.consumed;
+	uint64_t consumed = threads.consumed;
 
-	crew.acknowledged = consumed;
+	threads.acknowledged = consumed;
 	return consumed;
 }
 
 uint64_t dispatch_position(void)
 {
-	return crew.consumed;
+	return threads.consumed;
 }
 
 bool dispatch_has_starved(void)
 {
-	return atomic_exchange(&crew.starved, false);
+	return atomic_exchange(&threads.starved, false);
 }
 
 static void summon_watcher(void)
 {
-	crew.summoned = true;
-	pthread_cond_signal(&crew.alarm);
+	threads.summoned = true;
+	pthread_cond_signal(&threads.alarm);
 }
 
 void dispatch_expect_frames(void)
 {
-	pthread_mutex_lock(&crew.lock);
-	if (!crew.reading)
+	pthread_mutex_lock(&threads.lock);
+	if (!threads.reading)
 		summon_watcher();
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&threads.lock);
 }
 
 static void receive_calls(const struct frame *frame)
 {
-	if (frame->offset != crew.received ||
-	    crew.received + frame->length - crew.consumed > CALL_RING_SIZE)
+	if (frame->offset != threads.received ||
+	    threads.received + frame->length - threads.consumed > CALL_RING_SIZE)
 		session_abort("calls came out of order or without credit");
-	session_receive(crew.ring + crew.received % CALL_RING_SIZE, frame->length);
+	session_receive(threads.ring + threads.received % CALL_RING_SIZE, frame->length);
 	session.usage->batches++;
-	crew.received += frame->length;
+	threads.received += frame->length;
 }
 
 static void receive_call_ahead(const struct frame *frame)
@@ -131,13 +131,13 @@ static void receive_call_ahead(const struct frame *frame)
 		session_abort("a call has an impossible size");
 	session_receive(call.bytes, frame->length);
 
-	pthread_mutex_lock(&crew.lock);
-	if (crew.ahead.id || !call.id || call.header.size != frame->length ||
+	pthread_mutex_lock(&threads.lock);
+	if (threads.ahead.id || !call.id || call.header.size != frame->length ||
 	    call.header.size < sizeof(call.header) ||
 	    (call.header.number != OP_SHARE && call.header.number != OP_UNSHARE))
 		session_abort("a call may not overtake the others");
-	crew.ahead = call;
-	pthread_mutex_unlock(&crew.lock);
+	threads.ahead = call;
+	pthread_mutex_unlock(&threads.lock);
 }
 
 static void receive_receipt(const struct frame *frame)
@@ -152,8 +152,8 @@ static void read_frame(void)
 	struct frame frame;
 
 	session_receive(&frame, sizeof(frame));
-	if (crew.consumed == crew.received && vgpu_now_ns() - start > STARVING_NS)
-		crew.starved = true;
+	if (threads.consumed == threads.received && vgpu_now_ns() - start > STARVING_NS)
+		threads.starved = true;
 	if (frame.length > FRAME_MAX_PAYLOAD)
 		session_abort("a frame is too long");
 
@@ -168,24 +168,24 @@ static void read_frame(void)
 	else if (frame.type == FRAME_CALL_AHEAD)
 		receive_call_ahead(&frame);
 	else
-		crew.ops->receive(&frame);
+		threads.ops->receive(&frame);
 }
 
 static void be_reader(void)
 {
-	crew.reading = true;
-	pthread_mutex_unlock(&crew.lock);
+	threads.reading = true;
+	pthread_mutex_unlock(&threads.lock);
 	read_frame();
-	pthread_mutex_lock(&crew.lock);
-	crew.reading = false;
-	crew.frames++;
-	if (crew.parked)
-		pthread_cond_signal(&crew.alarm);
+	pthread_mutex_lock(&threads.lock);
+	threads.reading = false;
+	threads.frames++;
+	if (threads.parked)
+		pthread_cond_signal(&threads.alarm);
 }
 
 static bool keeps_the_role(const struct call_header *header)
 {
-	return crew.ops->meet(header) || !(header->flags & CALL_WAITED);
+	return threads.ops->meet(header) || !(header->flags & CALL_WAITED);
 }
 
 static const struct call_header *run_queued_calls(void)
@@ -193,9 +193,9 @@ static const struct call_header *run_queued_calls(void)
 	struct call_header *header;
 
 	while ((header = next_call()) && keeps_the_role(header)) {
-		crew.ops->run(header, crew.consumed);
+		threads.ops->run(header, threads.consumed);
 		consume(header);
-		if (crew.consumed - crew.acknowledged >= CREDIT_STEP)
+		if (threads.consumed - threads.acknowledged >= CREDIT_STEP)
 			session_send((struct frame){ .type = FRAME_CREDIT,
 						     .offset = dispatch_acknowledge() },
 				     NULL);
@@ -208,102 +208,103 @@ static void be_executor(struct call_header *own_copy)
 	const struct call_header *waited;
 	uint64_t id;
 
-	crew.executing = true;
-	pthread_mutex_unlock(&crew.lock);
+	threads.executing = true;
+	pthread_mutex_unlock(&threads.lock);
 	waited = run_queued_calls();
-	id = crew.consumed;
+	id = threads.consumed;
 	if (waited) {
 		memcpy(own_copy, waited, waited->size);
 		consume(waited);
 	}
-	pthread_mutex_lock(&crew.lock);
-	crew.executing = false;
+	pthread_mutex_lock(&threads.lock);
+	threads.executing = false;
 	if (!waited)
 		return;
 
 	if (next_call())
 		summon_watcher();
-	pthread_mutex_unlock(&crew.lock);
-	crew.ops->run(own_copy, id);
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_unlock(&threads.lock);
+	threads.ops->run(own_copy, id);
+	pthread_mutex_lock(&threads.lock);
 }
 
 static void run_call_ahead(void)
 {
-	struct call_ahead call = crew.ahead;
+	struct call_ahead call = threads.ahead;
 
-	crew.ahead.id = 0;
-	pthread_mutex_unlock(&crew.lock);
-	crew.ops->run(&call.header, call.id);
-	pthread_mutex_lock(&crew.lock);
+	threads.ahead.id = 0;
+	pthread_mutex_unlock(&threads.lock);
+	threads.ops->run(&call.header, call.id);
+	pthread_mutex_lock(&threads.lock);
 }
 
 static bool executor_wanted(void)
 {
-	return !crew.executing && next_call();
+	return !threads.executing && next_call();
 }
 
 /* A client may send much that has no answer, which a receipt could ride with. */
 static bool receipt_wanted(void)
 {
-	return !crew.receipting && vgpu_link_unreceipted(session.link) >= WORKER_RECEIPT_STEP;
+	return !threads.receipting && vgpu_link_unreceipted(session.link) >= WORKER_RECEIPT_STEP;
 }
 
 static void give_receipt(void)
 {
-	crew.receipting = true;
-	pthread_mutex_unlock(&crew.lock);
+	threads.receipting = true;
+	pthread_mutex_unlock(&threads.lock);
 	session_send_mail();
-	pthread_mutex_lock(&crew.lock);
-	crew.receipting = false;
+	pthread_mutex_lock(&threads.lock);
+	threads.receipting = false;
 }
 
 static void watch(void)
 {
 	for (unsigned int quiet_ticks = 0;;) {
-		unsigned long frames = crew.frames;
+		unsigned long frames = threads.frames;
 
-		if (!crew.summoned && (quiet_ticks < TICKS_BEFORE_PARKING || crew.executing)) {
-			vgpu_cond_wait_for(&crew.alarm, &crew.lock, TICK_NS);
-		} else if (!crew.summoned) {
-			crew.parked = true;
-			pthread_cond_wait(&crew.alarm, &crew.lock);
-			crew.parked = false;
+		if (!threads.summoned &&
+		    (quiet_ticks < TICKS_BEFORE_PARKING || threads.executing)) {
+			vgpu_cond_wait_for(&threads.alarm, &threads.lock, TICK_NS);
+		} else if (!threads.summoned) {
+			threads.parked = true;
+			pthread_cond_wait(&threads.alarm, &threads.lock);
+			threads.parked = false;
 		}
-		quiet_ticks = frames == crew.frames ? quiet_ticks + 1 : 0;
+		quiet_ticks = frames == threads.frames ? quiet_ticks + 1 : 0;
 		if (mail_is_pending())
-			crew.ops->hurry_mail();
+			threads.ops->hurry_mail();
 
-		if (crew.summoned || quiet_ticks) {
-			crew.summoned = false;
-			if (!crew.reading || executor_wanted())
+		if (threads.summoned || quiet_ticks) {
+			threads.summoned = false;
+			if (!threads.reading || executor_wanted())
 				return;
 		}
 	}
 }
 
-static void hire(void)
+static void add_thread(void)
 {
-	if (++crew.threads > MAX_THREADS)
+	if (++threads.threads > MAX_THREADS)
 		session_abort("too many of its calls wait at once");
-	crew.spare_threads++;
-	if (vgpu_thread_start("vgpu-call", join_crew, NULL))
+	threads.spare_threads++;
+	if (vgpu_thread_start("vgpu-call", run_thread, NULL))
 		session_abort("cannot start a thread");
 }
 
 /* Returns, no longer spare, when a role is vacant. Another thread watches from then on. */
 static void stand_by(void)
 {
-	while (crew.watched)
-		pthread_cond_wait(&crew.relief, &crew.lock);
-	crew.watched = true;
+	while (threads.watched)
+		pthread_cond_wait(&threads.relief, &threads.lock);
+	threads.watched = true;
 	watch();
-	crew.watched = false;
+	threads.watched = false;
 
-	if (--crew.spare_threads)
-		pthread_cond_signal(&crew.relief);
+	if (--threads.spare_threads)
+		pthread_cond_signal(&threads.relief);
 	else
-		hire();
+		add_thread();
 }
 
 static _Noreturn void work(void)
@@ -311,36 +312,36 @@ static _Noreturn void work(void)
 	struct call_header *own_copy = session_allocate(CALL_MAX_SIZE);
 
 	for (;;) {
-		if (unlikely(crew.ahead.id)) {
+		if (unlikely(threads.ahead.id)) {
 			run_call_ahead();
 		} else if (executor_wanted()) {
 			be_executor(own_copy);
 		} else if (unlikely(receipt_wanted())) {
 			give_receipt();
-		} else if (!crew.reading) {
+		} else if (!threads.reading) {
 			be_reader();
 		} else {
-			crew.spare_threads++;
+			threads.spare_threads++;
 			stand_by();
 		}
 	}
 }
 
-static void *join_crew(void *unused)
+static void *run_thread(void *unused)
 {
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&threads.lock);
 	stand_by();
 	work();
 }
 
 void dispatch_run(const struct dispatch_ops *ops)
 {
-	crew.ops = ops;
-	crew.ring = vgpu_mirror_map(CALL_RING_SIZE);
-	if (!crew.ring)
+	threads.ops = ops;
+	threads.ring = vgpu_mirror_map(CALL_RING_SIZE);
+	if (!threads.ring)
 		session_abort("out of memory");
 
-	pthread_mutex_lock(&crew.lock);
-	hire();
+	pthread_mutex_lock(&threads.lock);
+	add_thread();
 	work();
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/turnstile.h"
+#include "base/ticket_lock.h"
 #include "link/durable.h"
 #include "mail.h"
 #include "session.h"
@@ -14,7 +14,7 @@
 
 struct session session;
 
-static struct turnstile sending = TURNSTILE_INITIALIZER;
+static struct ticket_lock sending = TICKET_LOCK_INITIALIZER;
 
 /* No clean-up: the driver frees what a process held, even under a kernel that never ends. */
 static _Noreturn void client_left(void)
@@ -56,7 +56,7 @@ static uint64_t send_after_mail(struct frame *frame, const void *payload, bool l
 	uint64_t position;
 	size_t length = 0;
 
-	turnstile_enter(&sending);
+	ticket_lock_take(&sending);
 	session_await_receipt(MAX(vgpu_link_sent(link), UNRECEIPTED_LIMIT) - UNRECEIPTED_LIMIT);
 	receipt.offset = vgpu_link_take_receipt(link, RIDING_RECEIPT_STEP);
 	if (receipt.offset)
@@ -68,7 +68,7 @@ static uint64_t send_after_mail(struct frame *frame, const void *payload, bool l
 	if (length && (lent ? vgpu_link_lend : link->ops->send)(link, parts, ARRAY_SIZE(parts)))
 		client_left();
 	position = vgpu_link_sent(link);
-	turnstile_leave(&sending);
+	ticket_lock_release(&sending);
 	return position;
 }
 

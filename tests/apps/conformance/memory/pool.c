@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MIT
+/* Stream-ordered allocation. */
+#include "tests/apps/conformance/conformance.h"
+
+static CUmemLocation here(void)
+{
+	return (CUmemLocation){ CU_MEM_LOCATION_TYPE_DEVICE, gpu.ordinal };
+}
+
+static CUmemoryPool new_pool(void)
+{
+	CUmemPoolProps properties = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+				      .location = here() };
+	CUmemoryPool pool;
+
+	NEED(MEMORY_POOLS_SUPPORTED);
+	OK(cuMemPoolCreate(&pool, &properties));
+	return pool;
+}
+
+static cuuint64_t bytes(CUmemoryPool pool, CUmemPool_attribute attribute)
+{
+	cuuint64_t value;
+
+	OK(cuMemPoolGetAttribute(pool, attribute, &value));
+	return value;
+}
+
+static CUmemoryPool pool_of(CUdeviceptr address)
+{
+	CUmemoryPool pool;
+
+	OK(cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address));
+	return pool;
+}
+
+CASE(pool, memory_lasts_until_its_stream_reaches_the_free, 0)
+{
+	CUdeviceptr word, kept, held;
+	CUstream stream;
+
+	open_device(0);
+	NEED(MEMORY_POOLS_SUPPORTED);
+	stream = new_stream(CU_STREAM_NON_BLOCKING);
+	kept = new_word(0);
+	OK(cuMemAllocAsync(&word, sizeof(uint32_t), stream));
+	held = hold(stream);
+	fill(word, 3, 1, stream);
+	mix(word, 4, stream);
+	OK(cuMemcpyDtoDAsync(kept, word, sizeof(uint32_t), stream));
+	OK(cuMemFreeAsync(word, stream));
+	release(held);
+	EXPECT_EQ(read_word(kept, stream), mixed(3, 4));
+}
+
+CASE(pool, a_download_comes_before_the_free_behind_it, 0)
+{
+	uint32_t *words;
+	CUdeviceptr buffer;
+	CUstream stream;
+
+	open_device(0);
+	NEED(MEMORY_POOLS_SUPPORTED);
+	stream = new_stream(CU_STREAM_NON_BLOCKING);
+	words = host_alloc(PINNED, 8 * MIB);
+	for (uint32_t i = 0; i < 2; i++) {
+		OK(cuMemAllocAsync(&buffer, 4 * MIB, stream));
+		OK(cuMemsetD32Async(buffer, i + 1, MIB, stream));
+		delay(stream);
+		OK(cuMemcpyDtoHAsync(words + i * MIB, buffer, 4 * MIB, stream));
+		OK(cuMemFreeAsync(buffer, stream));
+	}
+	OK(cuStreamSynchronize(stream));
+	for (size_t i = 0; i < 2 * MIB; i++)
+		EXPECT_EQ(words[i], i / MIB + 1);
+}
+
+CASE(pool, keeps_accounts_and_is_trimmed, 0)
+{
+	cuuint64_t everything = UINT64_MAX;
+	CUdeviceptr buffer;
+	CUmemoryPool pool;
+
+	open_device(0);
+	pool = new_pool();
+	OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &everything));
+	EXPECT_EQ(bytes(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD), everything);
+	OK(cuMemAllocFromPoolAsync(&buffer, 4 * MIB, pool, NULL));
+	EXPECT_EQ(pool_of(buffer + 8), pool);
+	EXPECT_EQ(bytes(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 4 * MIB);
+
+	OK(cuMemFreeAsync(buffer, NULL));
+	OK(cuStreamSynchronize(NULL));
+	EXPECT_EQ(bytes(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+	EXPECT(bytes(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) >= 4 * MIB);
+	OK(cuMemPoolTrimTo(pool, 0));
+	EXPECT_EQ(bytes(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+
+	OK(cuMemAllocFromPoolAsync(&buffer, MIB, pool, NULL));
+	OK(cuStreamSynchronize(NULL));
+	OK(cuMemFree(buffer));
+	OK(cuStreamSynchronize(NULL));
+	EXPECT_EQ(bytes(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+}
+
+CASE(pool, a_narrow_attribute_fills_only_an_int, 0)
+{
+	int values[2] = { 0, -1 };
+	CUmemoryPool pool;
+
+	open_device(0);
+	pool = new_pool();
+	OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, values));
+	values[0] = 1;
+	OK(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, values));
+	EXPECT_EQ(values[0], 0);
+	EXPECT_EQ(values[1], -1);
+}
+
+CASE(pool, the_current_one_is_chosen_and_falls_back, CUDA_13)
+{
+	const CUmemAllocationType pinned = CU_MEM_ALLOCATION_TYPE_PINNED;
+	CUmemoryPool standard, first, second, found;
+	CUmemLocation location;
+	CUdeviceptr word;
+
+	open_device(0);
+	location = here();
+	first = new_pool();
+	second = new_pool();
+	OK(cuDeviceGetDefaultMemPool(&standard, 0));
+	OK(cuMemGetDefaultMemPool(&found, &location, pinned));
+	EXPECT_EQ(found, standard);
+	OK(cuDeviceGetMemPool(&found, 0));
+	EXPECT_EQ(found, standard);
+
+	OK(cuDeviceSetMemPool(0, first));
+	OK(cuMemGetMemPool(&found, &location, pinned));
+	EXPECT_EQ(found, first);
+	OK(cuMemAllocAsync(&word, sizeof(uint32_t), NULL));
+	EXPECT_EQ(pool_of(word), first);
+
+	OK(cuMemSetMemPool(&location, pinned, second));
+	OK(cuDeviceGetMemPool(&found, 0));
+	EXPECT_EQ(found, second);
+	OK(cuMemPoolDestroy(second));
+	OK(cuDeviceGetMemPool(&found, 0));
+	EXPECT_EQ(found, standard);
+}
+
+CASE(pool, a_peer_gets_access_when_it_is_granted, TWO_DEVICES)
+{
+	CUmemAccessDesc grant = { { CU_MEM_LOCATION_TYPE_DEVICE, 0 },
+				  CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUmemAccess_flags access;
+	CUmemoryPool pool;
+	CUdeviceptr word;
+	int reaches;
+
+	open_device(1);
+	pool = new_pool();
+	OK(cuMemAllocFromPoolAsync(&word, sizeof(uint32_t), pool, NULL));
+	fill(word, 5, 1, NULL);
+	EXPECT_EQ(read_word(word, NULL), 5);
+	OK(cuDeviceCanAccessPeer(&reaches, 0, 1));
+	if (!reaches) {
+		EXPECT_RESULT(cuMemPoolSetAccess(pool, &grant, 1), CUDA_ERROR_INVALID_DEVICE);
+		return;
+	}
+
+	OK(cuMemPoolGetAccess(&access, pool, &grant.location));
+	EXPECT_EQ(access, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+	OK(cuMemPoolSetAccess(pool, &grant, 1));
+	OK(cuMemPoolGetAccess(&access, pool, &grant.location));
+	EXPECT_EQ(access, grant.flags);
+	open_device(0);
+	mix(word, 6, NULL);
+	EXPECT_EQ(read_word(word, NULL), mixed(5, 6));
+}
+
+/* A driver could make these, but on its own host, where the program cannot reach them. */
+CASE(pool, host_and_managed_kinds_are_refused_without_asking, VGPU_ONLY)
+{
+	CUmemPoolProps on_host = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+				   .location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA };
+	CUmemAllocationProp pages = { .type = on_host.allocType, .location = on_host.location };
+	CUmemGenericAllocationHandle handle;
+	CUmemLocation device = here();
+	CUmemoryPool pool;
+	struct usage start;
+
+	open_device(0);
+	EXPECT_EQ(device_attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED), 0);
+	start = usage_since(NULL);
+	EXPECT_RESULT(cuMemPoolCreate(&pool, &on_host), CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemGetMemPool(&pool, &on_host.location, on_host.allocType),
+		      CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemGetDefaultMemPool(&pool, &device, CU_MEM_ALLOCATION_TYPE_MANAGED),
+		      CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_RESULT(cuMemCreate(&handle, 2 * MIB, &pages, 0), CUDA_ERROR_NOT_SUPPORTED);
+	EXPECT_EQ(usage_since(&start).round_trips, 0);
+}
+
+CASE(pool, bad_arguments_are_refused, 0)
+{
+	CUmemPoolProps nowhere = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED };
+	cuuint64_t value = 1;
+	CUmemoryPool pool, standard;
+	CUdeviceptr address;
+
+	open_device(0);
+	pool = new_pool();
+	OK(cuDeviceGetDefaultMemPool(&standard, 0));
+	EXPECT_RESULT(cuMemPoolDestroy(standard), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemPoolCreate(&standard, &nowhere), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemPoolGetAttribute(pool, 99, &value), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &value),
+		      CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuDeviceGetMemPool(&standard, 9999), CUDA_ERROR_INVALID_DEVICE);
+	EXPECT_RESULT(cuMemAllocAsync(&address, 1ULL << 50, NULL), CUDA_ERROR_OUT_OF_MEMORY);
+	EXPECT_RESULT(cuMemFreeAsync(as_address(&value), NULL), CUDA_ERROR_INVALID_VALUE);
+	expect_usable();
+}
+
+CASE(pool, stale_handles_and_addresses_are_refused, VGPU_ONLY)
+{
+	CUdeviceptr address;
+	CUmemoryPool pool;
+
+	open_device(0);
+	pool = new_pool();
+	OK(cuMemAllocFromPoolAsync(&address, MIB, pool, NULL));
+	EXPECT_RESULT(cuMemFreeAsync(address + 512, NULL), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemFree(address + 512), CUDA_ERROR_INVALID_VALUE);
+	OK(cuMemFreeAsync(address, NULL));
+	EXPECT_RESULT(cuMemFreeAsync(address, NULL), CUDA_ERROR_INVALID_VALUE);
+	OK(cuMemPoolDestroy(pool));
+	EXPECT_RESULT(cuMemPoolTrimTo(pool, 0), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemAllocFromPoolAsync(&address, MIB, pool, NULL), CUDA_ERROR_INVALID_VALUE);
+	EXPECT_RESULT(cuMemPoolDestroy((CUmemoryPool)gpu.side), CUDA_ERROR_INVALID_VALUE);
+	expect_usable();
+}

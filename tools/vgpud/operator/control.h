@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The local socket of the host's operator. A request is a line of JSON with a "command", and the
+ * reply is a line too: the host's status, or an "error". Nothing here blocks.
+ *
+ *	status, drain, undrain
+ *	evict	takes a "list" of workers
+ *	reload	takes a "list" of keys, each with a "name" and a "secret" in hexadecimal, and
+ *		perhaps "gpus" (a list of texts), "max_clients", "max_memory" and "max_pinned"
+ */
+#ifndef VGPUD_CONTROL_H
+#define VGPUD_CONTROL_H
+
+#include <poll.h>
+
+#include "tools/vgpud/daemon/clients.h"
+
+#define CONTROL_SLOTS 16
+#define CONTROL_WATCHES (1 + CONTROL_SLOTS)
+
+struct caller {
+	int fd;
+	uid_t user;
+	bool is_exporter; /* it faces the network, so it may only look */
+	size_t received;
+	char *request;
+	char *reply; /* while it is being sent */
+	size_t sent, length;
+};
+
+struct control {
+	struct clients *clients;
+	const char *path;
+	int listener;	/* -1 if there is no socket */
+	pid_t exporter; /* or 0 */
+	unsigned int count;
+	struct caller callers[CONTROL_SLOTS];
+};
+
+/* Listens at @path, unless that is empty. Ends the program if it cannot. */
+void control_open(struct control *control, struct clients *clients, const char *path);
+void control_close(struct control *control);
+
+/* As exporter_start(), which it calls. */
+void control_start_exporter(struct control *control, int listener, bool confined);
+
+/* Takes all who have called so far, but for the daemon's own children. -1 if resources have run
+ * out. */
+int control_accept(struct control *control);
+
+/* Both take CONTROL_WATCHES watches. Serving returns -1 if resources have run out. */
+void control_watch(const struct control *control, struct pollfd *watches);
+int control_serve(struct control *control, const struct pollfd *watches);
+
+#endif
