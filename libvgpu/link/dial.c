@@ -340,25 +340,20 @@ static int receive_outcome(struct dial *dial, struct vgpu_rdma_outcome *outcome)
 	return 0;
 }
 
-/* Returns this end of RDMA once the worker has something to say about it, or NULL. */
+/* Sets the deadline for the outcome, and the error for when that does not come. */
 static struct vgpu_link *connect_rdma(struct dial *dial, const struct vgpu_rdma_offer *offer)
 {
 	uint64_t timeout_ns = dial->plan ? dial->plan->rdma_timeout_ns : dial->timeout_ns;
 	unsigned int timeout_ms = MIN(timeout_ns / NSEC_PER_MSEC, VGPU_CONNECT_MAX_MS);
-	uint64_t deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC;
-	struct vgpu_link *rdma;
 
+	dial->deadline = vgpu_now_ns() + timeout_ms * NSEC_PER_MSEC;
 	vgpu_fail(
 		dial->error,
 		"RDMA carries nothing to %s; check its MTU and type of service, or attach with --link tls",
 		dial->name);
 	if (!offer->port)
 		return NULL;
-	rdma = vgpu_rdma_connect(dial->host->wishes[0].attachment, offer, timeout_ms, dial->error);
-	if (!rdma || !vgpu_socket_wait(dial->answer->socket, POLLIN, deadline))
-		return rdma;
-	rdma->ops->destroy(rdma);
-	return NULL;
+	return vgpu_rdma_connect(dial->host->wishes[0].attachment, offer, timeout_ms, dial->error);
 }
 
 /* Returns the link that both ends go on with, or 0. A returning client tries RDMA again instead. */
@@ -378,7 +373,8 @@ static uint8_t decide(struct dial *dial, bool has_rdma)
 static int start_rdma(struct dial *dial, const struct vgpu_rdma_offer *offer)
 {
 	struct vgpu_link *rdma = connect_rdma(dial, offer);
-	uint8_t link = decide(dial, rdma);
+	uint8_t link = decide(
+		dial, rdma && !vgpu_socket_wait(dial->answer->socket, POLLIN, dial->deadline));
 
 	if (link == VGPU_LINK_RDMA) {
 		drop_tls(dial);
