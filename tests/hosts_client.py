@@ -5,12 +5,14 @@ A scene prints a word when the test is to do something to a host, and waits for 
 """
 
 import ctypes
+import faulthandler
+import os
 import random
 import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
@@ -18,7 +20,9 @@ MIB = 1 << 20
 NON_BLOCKING = 1
 DEVICE_MAP = 2
 SHARED_SIZE = 8  # an attribute of functions
-UNAVAILABLE, ILLEGAL_ADDRESS = 46, 700
+THREAD_LOCAL = 1  # a mode of capture
+INVALID_VALUE, UNAVAILABLE, ILLEGAL_ADDRESS = 1, 46, 700
+UNSAFE_IN_CAPTURE = 900
 # store() waits until *gate is not zero, then sets *word to it.
 PTX = b"""
 .version 7.0
@@ -233,6 +237,159 @@ def one_stopped() -> None:
         thread.join()
     assert len(finished) == len(stuck)
     ok(stopped.synchronize())
+
+
+def capture_an_upload(gpu: Gpu, pageable: bytes) -> c_void_p:
+    graph = c_void_p()
+    ok(cuda.cuStreamBeginCapture_v2(gpu.stream, THREAD_LOCAL))
+    ok(cuda.cuMemcpyHtoDAsync_v2(gpu.memory, pageable, c_size_t(len(pageable)), gpu.stream))
+    ok(cuda.cuStreamEndCapture(gpu.stream, byref(graph)))
+    return graph
+
+
+def use_everything(ordinal: int) -> None:
+    """Makes, uses and ends each kind of thing that the client keeps a list of."""
+    gpu = Gpu(ordinal, 4096, primary=False)
+    gpu.set_gate(7)
+    module = made(cuda.cuModuleLoadData, PTX)
+    library, kernel = load()
+    ok(cuda.cuModuleGetGlobal_v2(byref(c_uint64()), None, module, b"variable"))
+    ok(cuda.cuLibraryGetGlobal(byref(c_uint64()), None, library, b"variable"))
+    pinned = made(cuda.cuMemHostAlloc, gpu.size, DEVICE_MAP)
+    managed = made(cuda.cuMemAllocManaged, gpu.size, 1)
+    gpu.launch(made(cuda.cuModuleGetFunction, module, b"store"), pinned)
+    gpu.launch(kernel, managed)
+    pageable = pattern(100)
+    graph = capture_an_upload(gpu, pageable)
+    executable = made(cuda.cuGraphInstantiateWithFlags, graph, c_uint64(0))
+    ok(cuda.cuGraphLaunch(executable, gpu.stream))
+    ok(gpu.synchronize())
+    assert gpu.get(100) == pageable
+    assert ctypes.string_at(pinned, 1) == ctypes.string_at(managed, 1) == b"\7"
+    assert cuda.cuLogsUnregisterCallback(None) == INVALID_VALUE
+    ok(cuda.cuGraphExecDestroy(executable))
+    ok(cuda.cuGraphDestroy(graph))
+    ok(cuda.cuMemFreeHost(pinned))
+    ok(cuda.cuMemFree_v2(managed))
+    ok(cuda.cuLibraryUnload(library))
+    ok(cuda.cuModuleUnload(module))
+    ok(cuda.cuCtxDestroy_v2(gpu.context))
+
+
+class Blocking(Gpu):
+    """Each of these yields when the host is to stop, and then makes a call that waits for it."""
+
+    def synchronization(self) -> Iterator[None]:
+        yield
+        ok(cuda.cuCtxSynchronize())
+
+    def allocation(self) -> Iterator[None]:
+        yield
+        made(cuda.cuMemAlloc_v2, self.size)
+
+    def download(self) -> Iterator[None]:
+        yield
+        self.get(self.size.value)
+
+    def context_destroy(self) -> Iterator[None]:
+        made(cuda.cuMemAllocManaged, self.size, 1)
+        yield
+        ok(cuda.cuCtxDestroy_v2(self.context))
+
+    def sharing(self) -> Iterator[None]:
+        pinned = made(cuda.cuMemHostAlloc, self.size, DEVICE_MAP)
+        yield
+        made(cuda.cuMemHostGetDevicePointer_v2, pinned, 0)
+        ok(cuda.cuMemFreeHost(pinned))
+
+    def host_free(self) -> Iterator[None]:
+        pinned = made(cuda.cuMemHostAlloc, self.size, DEVICE_MAP)
+        made(cuda.cuMemHostGetDevicePointer_v2, pinned, 0)
+        yield
+        ok(cuda.cuMemFreeHost(pinned))
+
+    def unsafe_in_capture(self) -> Iterator[None]:
+        ok(cuda.cuStreamBeginCapture_v2(self.stream, THREAD_LOCAL))
+        yield
+        assert cuda.cuMemAlloc_v2(byref(c_uint64()), self.size) == UNSAFE_IN_CAPTURE
+        assert cuda.cuStreamEndCapture(self.stream, byref(c_void_p()))
+
+    def last_capture(self) -> Iterator[None]:
+        """With it ends the worker's copy of what graphs have borrowed."""
+        pageable = pattern(100)
+        graph = capture_an_upload(self, pageable)
+        ok(cuda.cuStreamBeginCapture_v2(self.stream, THREAD_LOCAL))
+        ok(cuda.cuGraphDestroy(graph))
+        yield
+        ok(cuda.cuStreamDestroy_v2(self.stream))
+
+    def log_callback(self) -> Iterator[None]:
+        callback, handle = ctypes.CFUNCTYPE(None)(lambda: None), c_void_p()
+        yield
+        ok(cuda.cuLogsRegisterCallback(callback, None, byref(handle)))
+        ok(cuda.cuLogsUnregisterCallback(handle))
+
+    def fill_the_ring(self) -> None:
+        """Even a queued call waits then. One thread could stop with less than a batch unsent."""
+        piece, sent = bytes(MIB // 16), []
+
+        def fill() -> None:
+            self.use()
+            for count in range(200):
+                ok(cuda.cuMemcpyHtoDAsync_v2(self.memory, piece, c_size_t(len(piece)), None))
+                sent.append(count)
+
+        for _ in range(2):
+            threading.Thread(target=fill).start()
+        seen = 0
+        while not seen or seen < len(sent):
+            seen = len(sent)
+            time.sleep(0.2)
+
+    def get_function(self) -> Iterator[Callable[[], None]]:
+        module = made(cuda.cuModuleLoadData, PTX)
+        yield self.fill_the_ring
+        made(cuda.cuModuleGetFunction, module, b"store")
+
+    def library_unload(self) -> Iterator[Callable[[], None]]:
+        library, _ = load()
+        ok(cuda.cuLibraryGetGlobal(byref(c_uint64()), None, library, b"variable"))
+        yield self.fill_the_ring
+        ok(cuda.cuLibraryUnload(library))
+
+
+def stopped_in_each() -> None:
+    """Host 0 stops inside each call that CALLS names, and host 1 is used meanwhile."""
+    with ThreadPoolExecutor(1) as thread:
+        for name in os.environ["CALLS"].split():
+            faulthandler.dump_traceback_later(30, exit=True)
+            steps = getattr(thread.submit(Blocking, 0, MIB, False).result(), name)()
+            once_stopped = thread.submit(next, steps).result()
+            ask(f"stop_{name}")
+            if once_stopped:
+                once_stopped()
+            stuck = thread.submit(list, steps)
+            time.sleep(0.2)
+            use_everything(1)
+            assert not stuck.done(), (name, stuck.result())
+            ask(f"continue_{name}")
+            stuck.result()
+
+
+def slow_destructor() -> None:
+    """The destructor of a user object never returns, and the program still gets its replies."""
+    began = threading.Event()
+
+    def destroy(_: int) -> None:
+        began.set()
+        threading.Event().wait()
+
+    Gpu(0)
+    destructor = ctypes.CFUNCTYPE(None, c_void_p)(destroy)
+    ok(cuda.cuUserObjectRelease(made(cuda.cuUserObjectCreate, None, destructor, 1, 1), 1))
+    began.wait()
+    use_everything(0)
+    os._exit(0)
 
 
 class Victim(Gpu):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """One program on several hosts, each in a network namespace. The GPUs are CPU devices."""
 
+import functools
 import os
 import re
 import select
@@ -219,6 +220,26 @@ def test_a_stopped_host_stalls_no_other(network):
         "continue": lambda: os.kill(hosts.worker(0), signal.SIGCONT),
     }
     assert hosts.play("one_stopped", **actions) == []
+
+
+BLOCKING_CALLS = (
+    "synchronization allocation download context_destroy sharing host_free unsafe_in_capture"
+    " last_capture log_callback get_function library_unload"
+)
+
+
+def test_a_host_that_stops_inside_a_call_holds_no_lock_that_another_needs(network):
+    hosts = Hosts(network, "cpu", "cpu")
+    worker = functools.cache(lambda: hosts.worker(0))
+    actions = {}
+    for call in BLOCKING_CALLS.split():
+        actions[f"stop_{call}"] = lambda: freeze(worker())
+        actions[f"continue_{call}"] = lambda: os.kill(worker(), signal.SIGCONT)
+    assert hosts.play("stopped_in_each", {"CALLS": BLOCKING_CALLS}, **actions) == []
+
+
+def test_a_user_objects_destructor_holds_up_no_reply(three):
+    assert three.play("slow_destructor") == []
 
 
 def stop_then_kill(hosts):

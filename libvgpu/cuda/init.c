@@ -145,7 +145,9 @@ static void start_host(struct host *host, unsigned int index)
 	host->locks = (struct host_locks){ .primaries = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
 					   .variables = PTHREAD_MUTEX_INITIALIZER,
 					   .settings = PTHREAD_MUTEX_INITIALIZER,
-					   .pairs = PTHREAD_MUTEX_INITIALIZER };
+					   .pairs = PTHREAD_MUTEX_INITIALIZER,
+					   .graphs = PTHREAD_MUTEX_INITIALIZER,
+					   .log = PTHREAD_MUTEX_INITIALIZER };
 	memo_init(&host->memo);
 	shared_init(&host->shared);
 	if (connection_open(&host->connection, &host_connection_ops, pool.hosts[index].link,

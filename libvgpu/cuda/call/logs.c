@@ -21,9 +21,9 @@ struct listener {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, listener) listeners;
 static atomic_uint listener_count;
-static CUlogIterator unheard[VGPU_MAX_HOSTS];
+static CUlogIterator unheard[VGPU_MAX_HOSTS]; /* each needs its host's lock for the log */
 /* Reading a log is a call too, and may fail. */
-static __thread bool holds_lock;
+static __thread bool is_reading;
 
 CUresult cuLogsCurrent(CUlogIterator *iterator, unsigned int flags)
 {
@@ -63,16 +63,16 @@ CUresult cuLogsDumpToFile(CUlogIterator *iterator, const char *path, unsigned in
 	return result;
 }
 
-static void take_lock(void)
+static void begin_reading(struct host *host)
 {
-	pthread_mutex_lock(&lock);
-	holds_lock = true;
+	pthread_mutex_lock(&host->locks.log);
+	is_reading = true;
 }
 
-static void drop_lock(void)
+static void end_reading(struct host *host)
 {
-	holds_lock = false;
-	pthread_mutex_unlock(&lock);
+	is_reading = false;
+	pthread_mutex_unlock(&host->locks.log);
 }
 
 static void tell_listeners(char *text)
@@ -80,6 +80,7 @@ static void tell_listeners(char *text)
 	struct listener *listener;
 	char *line;
 
+	pthread_mutex_lock(&lock);
 	this_thread.in_callback = true;
 	while ((line = strsep(&text, "\n"))) {
 		bool warns = strstr(line, "[CUDA][W]");
@@ -92,6 +93,7 @@ static void tell_listeners(char *text)
 						   line, strlen(line));
 	}
 	this_thread.in_callback = false;
+	pthread_mutex_unlock(&lock);
 }
 
 void logs_deliver(struct host *host)
@@ -99,14 +101,14 @@ void logs_deliver(struct host *host)
 	size_t size = LOG_SIZE;
 	char *text;
 
-	if (!listener_count || holds_lock)
+	if (!listener_count || is_reading)
 		return;
 	text = calloc(1, size + 1);
-	take_lock();
+	begin_reading(host);
 	if (text && !remote_cuLogsDumpToMemory(&(struct route){ .host = host },
 					       &unheard[host->index], text, &size, 0))
 		tell_listeners(text);
-	drop_lock();
+	end_reading(host);
 	free(text);
 }
 
@@ -115,11 +117,15 @@ static CUresult skip_old_lines(void)
 {
 	CUresult result = CUDA_ERROR_NOT_SUPPORTED;
 
-	for (const struct device *device = machine.devices;
-	     device < machine.devices + machine.device_count; device++)
-		if (!remote_cuLogsCurrent(&(struct route){ .host = device->host },
-					  &unheard[device->host->index], 0))
+	for (unsigned int i = 0; i < machine.device_count; i++) {
+		struct host *host = machine.devices[i].host;
+
+		begin_reading(host);
+		if (!remote_cuLogsCurrent(&(struct route){ .host = host }, &unheard[host->index],
+					  0))
 			result = CUDA_SUCCESS;
+		end_reading(host);
+	}
 	return result;
 }
 
@@ -128,6 +134,8 @@ CUresult cuLogsRegisterCallback(CUlogsCallback function, void *data, CUlogsCallb
 	CUresult result = library_ready() ?: require(function);
 	struct listener *listener;
 
+	if (!result && !listener_count)
+		result = skip_old_lines();
 	if (result)
 		return result;
 	listener = malloc(sizeof(*listener));
@@ -135,17 +143,12 @@ CUresult cuLogsRegisterCallback(CUlogsCallback function, void *data, CUlogsCallb
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	*listener = (struct listener){ .function = function, .data = data };
 
-	take_lock();
-	result = listener_count ? CUDA_SUCCESS : skip_old_lines();
-	if (result) {
-		free(listener);
-	} else {
-		LIST_INSERT_HEAD(&listeners, listener, others);
-		listener_count++;
-		give(handle, (CUlogsCallbackHandle)listener);
-	}
-	drop_lock();
-	return result;
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&listeners, listener, others);
+	listener_count++;
+	give(handle, (CUlogsCallbackHandle)listener);
+	pthread_mutex_unlock(&lock);
+	return CUDA_SUCCESS;
 }
 
 CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle)
@@ -155,7 +158,7 @@ CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle)
 
 	if (result)
 		return result;
-	take_lock();
+	pthread_mutex_lock(&lock);
 	LIST_FOREACH(listener, &listeners, others)
 		if (listener == (struct listener *)handle)
 			break;
@@ -165,6 +168,6 @@ CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle)
 		listener_count--;
 		free(listener);
 	}
-	drop_lock();
+	pthread_mutex_unlock(&lock);
 	return result;
 }

@@ -8,10 +8,10 @@
 #include "cuda/util/file.h"
 #include "loan.h"
 
-static CUresult counted(int change, CUresult result)
+static CUresult counted(const struct route *route, int change, CUresult result)
 {
 	if (!result)
-		graphs_count(change);
+		graphs_count(route->host, change);
 	return result;
 }
 
@@ -27,7 +27,7 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned int flags)
 
 	return route_location(&route, NULL) ?:
 	       require(graph) ?:
-	       counted(1, remote_cuGraphCreate(&route, graph, flags));
+	       counted(&route, 1, remote_cuGraphCreate(&route, graph, flags));
 }
 
 CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
@@ -36,14 +36,15 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
 
 	return route_graph(&route, graph) ?:
 	       require(clone) ?:
-	       counted(1, remote_cuGraphClone(&route, clone, graph));
+	       counted(&route, 1, remote_cuGraphClone(&route, clone, graph));
 }
 
 CUresult cuGraphDestroy(CUgraph graph)
 {
 	struct route route = {};
 
-	return route_graph(&route, graph) ?: counted(-1, remote_cuGraphDestroy(&route, graph));
+	return route_graph(&route, graph)
+		       ?: counted(&route, -1, remote_cuGraphDestroy(&route, graph));
 }
 
 CUresult cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned int flags)
@@ -68,7 +69,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
 
 	return route_graph(&route, graph) ?:
 	       require(executable) ?:
-	       counted(1, remote_cuGraphInstantiateWithFlags(&route, executable, graph, flags)) ?:
+	       counted(&route, 1, remote_cuGraphInstantiateWithFlags(&route, executable, graph, flags)) ?:
 	       loan_note_graph(&route, *executable, NULL, graph);
 }
 
@@ -88,7 +89,7 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
 	}
 	result = result ?:
 		 route_graph(&route, graph) ?:
-		 counted(1, remote_cuGraphInstantiateWithParams(&route, executable, graph, &sent)) ?:
+		 counted(&route, 1, remote_cuGraphInstantiateWithParams(&route, executable, graph, &sent)) ?:
 		 loan_note_graph(&route, *executable, NULL, graph);
 	parameters->hErrNode_out = sent.hErrNode_out;
 	parameters->result_out = sent.result_out ?: (result ? CUDA_GRAPH_INSTANTIATE_ERROR : 0);
@@ -143,7 +144,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 		return result;
 	memo_forget_accepted(&route.host->memo, hash_of(executable));
 	loan_forget_graph(executable);
-	return counted(-1, remote_cuGraphExecDestroy(&route, executable));
+	return counted(&route, -1, remote_cuGraphExecDestroy(&route, executable));
 }
 
 /* As with a kernel, the first launch is waited. */

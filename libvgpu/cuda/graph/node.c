@@ -145,8 +145,8 @@ static CUresult send(struct node *node, const CUgraphNode *dependencies,
 	return result;
 }
 
-static CUresult take_outputs(const struct node_reply *reply, CUgraphNodeParams *parameters,
-			     const CUgraph *bodies)
+static CUresult take_outputs(const struct route *route, const struct node_reply *reply,
+			     CUgraphNodeParams *parameters, const CUgraph *bodies)
 {
 	if (parameters->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
 		struct device *device;
@@ -158,11 +158,12 @@ static CUresult take_outputs(const struct node_reply *reply, CUgraphNodeParams *
 	}
 	if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH &&
 	    parameters->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE)
-		graphs_count(-1);
+		graphs_count(route->host, -1);
 	if (bodies) {
 		size_t size = parameters->conditional.size * sizeof(*bodies);
 
-		parameters->conditional.phGraph_out = graph_keep((uintptr_t)reply->node, size);
+		parameters->conditional.phGraph_out =
+			graph_keep(route->host, (uintptr_t)reply->node, size);
 		if (!parameters->conditional.phGraph_out)
 			return CUDA_ERROR_OUT_OF_MEMORY;
 		memcpy(parameters->conditional.phGraph_out, bodies, size);
@@ -192,7 +193,7 @@ CUresult cuGraphAddNode_v2(CUgraphNode *added, CUgraph graph, const CUgraphNode 
 
 	node.request.parameters = *parameters;
 	result = send(&node, dependencies, edges, &reply, bodies) ?:
-		 take_outputs(&reply, parameters, bodies) ?:
+		 take_outputs(&node.route, &reply, parameters, bodies) ?:
 		 give(added, reply.node);
 	free(bodies);
 	return result;
@@ -249,7 +250,8 @@ static CUresult restore_kernel(struct route *route, CUgraphNode node,
 		return CUDA_ERROR_INVALID_IMAGE;
 	pointers_size =
 		ALIGN_UP(signature->parameter_count * sizeof(void *), _Alignof(max_align_t));
-	kernel->kernelParams = graph_keep((uintptr_t)node, pointers_size + signature->packing.size);
+	kernel->kernelParams =
+		graph_keep(route->host, (uintptr_t)node, pointers_size + signature->packing.size);
 	if (!kernel->kernelParams)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -265,7 +267,7 @@ static CUresult keep_array(const struct route *route, CUgraphNode node, struct a
 {
 	if (array->count != rest.iov_len / array->item_size)
 		return CUDA_ERROR_UNKNOWN;
-	array->items = graph_keep((uintptr_t)node, rest.iov_len);
+	array->items = graph_keep(route->host, (uintptr_t)node, rest.iov_len);
 	if (!array->items)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	memcpy(array->items, rest.iov_base, rest.iov_len);

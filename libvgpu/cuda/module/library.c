@@ -19,13 +19,13 @@ static uint64_t host_bit(const struct host *host)
 CUresult library_find(CUlibrary handle, struct library **library)
 {
 	*library = object_find(HANDLE_LIBRARY, handle);
-	return library_ready() ?: (*library ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+	return library_ready()
+		       ?: (*library && !(*library)->unloading ? CUDA_SUCCESS
+							      : CUDA_ERROR_INVALID_HANDLE);
 }
 
 static void destroy(struct library *library)
 {
-	if (library->has_variables)
-		variables_drop(library->object.handle);
 	while (!LIST_EMPTY(&library->modules))
 		module_destroy(LIST_FIRST(&library->modules));
 	program_free(library->program, library->kernels,
@@ -130,6 +130,46 @@ CUresult cuLibraryLoadFromFile(CUlibrary *loaded, const char *path, CUjit_option
 	return result;
 }
 
+/* The library or one of its modules, if that has variables which are yet to be dropped; or 0. */
+static uint64_t take_variable_owner(struct library *library)
+{
+	struct module *module;
+
+	LIST_FOREACH(module, &library->modules, siblings) {
+		if (module->has_variables) {
+			module->has_variables = false;
+			return module->object.handle;
+		}
+	}
+	if (!library->has_variables)
+		return 0;
+	library->has_variables = false;
+	return library->object.handle;
+}
+
+/* Drops the loader for a while. */
+static void unload_from_hosts(struct library *library)
+{
+	uint64_t owner, hosts = library->hosts;
+
+	while ((owner = take_variable_owner(library))) {
+		pthread_mutex_unlock(&loader);
+		variables_drop(owner);
+		pthread_mutex_lock(&loader);
+	}
+	pthread_mutex_unlock(&loader);
+	for_each_host(host)
+		if (hosts & host_bit(host))
+			remote_cuLibraryUnload(&(struct route){ .host = host }, handle_of(library));
+	pthread_mutex_lock(&loader);
+}
+
+static void await_all_turns(const struct library *library)
+{
+	while (library->asking || library->waiters)
+		pthread_cond_wait(&turn_ended, &loader);
+}
+
 /* Queued, since a runtime unloads at exit, which must not wait for a kernel. */
 CUresult cuLibraryUnload(CUlibrary handle)
 {
@@ -138,16 +178,15 @@ CUresult cuLibraryUnload(CUlibrary handle)
 
 	if (result)
 		return result;
-	pthread_mutex_lock(&loader);
-	while (!(result = library_find(handle, &library)) && (library->asking || library->waiters))
-		pthread_cond_wait(&turn_ended, &loader);
-	if (!result) {
-		uint64_t hosts = library->hosts;
 
+	pthread_mutex_lock(&loader);
+	result = library_find(handle, &library);
+	if (!result) {
+		library->unloading = true;
+		await_all_turns(library);
+		unload_from_hosts(library);
+		await_all_turns(library);
 		destroy(library);
-		for (struct host *host = machine.hosts; hosts; host++, hosts >>= 1)
-			if (hosts & 1)
-				remote_cuLibraryUnload(&(struct route){ .host = host }, handle);
 	}
 	pthread_mutex_unlock(&loader);
 	return result;
@@ -249,7 +288,7 @@ CUresult route_kernel(struct route *route, CUkernel *handle)
 		return CUDA_SUCCESS;
 
 	pthread_mutex_lock(&loader);
-	if (kernel && handle_of(kernel) == *handle) {
+	if (kernel && handle_of(kernel) == *handle && !kernel->library->unloading) {
 		begin_turn(kernel->library, route->host);
 		result = send_kernel(route, kernel);
 		end_turn(kernel->library, route->host);

@@ -13,8 +13,6 @@ void module_destroy(struct module *module)
 {
 	uint32_t count = module->program ? module->program->count : 0;
 
-	if (module->has_variables)
-		variables_drop(module->object.handle);
 	if (module->library)
 		LIST_REMOVE(module, siblings);
 	program_free(module->library ? NULL : module->program, module->functions, count);
@@ -125,53 +123,64 @@ CUresult cuModuleUnload(CUmodule handle)
 	return result;
 }
 
+/*
+ * Even a queued call may wait, so this drops the loader. Two threads may then both send it, which
+ * the worker allows.
+ */
 static CUresult send_function(struct function *function, bool loads)
 {
-	const char *name = function->signature->name;
 	struct function_request request = { .function = function->object.handle,
 					    .module = function->module->object.handle,
 					    .loads = loads };
+	char *name = strdup(function->signature->name);
 	struct call call = { .number = OP_FUNCTION,
 			     .request = { { &request, sizeof(request) },
-					  { (void *)name, strlen(name) + 1 } } };
+					  { name, strlen(function->signature->name) + 1 } } };
 	struct route route = {};
+	CUresult result =
+		name ? route_into(&route, function->object.context) : CUDA_ERROR_OUT_OF_MEMORY;
 
-	function->loaded = loads;
-	return route_into(&route, function->object.context) ?: call_queue(&route, &call);
+	pthread_mutex_unlock(&loader);
+	result = result ?: call_queue(&route, &call);
+	free(name);
+	pthread_mutex_lock(&loader);
+	if (result || function->object.handle != request.function)
+		return result ?: CUDA_ERROR_INVALID_HANDLE;
+
+	function->sent = true;
+	function->loaded |= loads;
+	return CUDA_SUCCESS;
 }
 
-static CUresult bind_function(struct module *module, uint32_t index, bool loads)
+static struct function *new_function(struct module *module, uint32_t index)
 {
 	struct function *function =
 		object_new(struct function, HANDLE_FUNCTION, module->object.context);
-	CUresult result;
 
-	if (!function)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	function->signature = &module->program->signatures[index];
-	function->module = module;
-
-	result = send_function(function, loads);
-	if (result)
-		object_destroy(&function->object);
-	else
-		module->functions[index] = function;
-	return result;
+	if (function) {
+		function->signature = &module->program->signatures[index];
+		function->module = module;
+	}
+	return function;
 }
 
-CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *function)
+CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *handle)
 {
+	struct function *function;
 	CUresult result = CUDA_SUCCESS;
 
 	if (!module->functions)
 		module->functions = calloc(module->program->count, sizeof(struct function *));
 	if (!module->functions)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	if (!module->functions[index])
-		result = bind_function(module, index, loads);
-	else if (loads && !module->functions[index]->loaded)
-		result = send_function(module->functions[index], true);
-	return result ?: give(function, handle_of(module->functions[index]));
+
+	function = module->functions[index] =
+		module->functions[index] ?: new_function(module, index);
+	if (!function)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (!(loads ? function->loaded : function->sent))
+		result = send_function(function, loads);
+	return result ?: give(handle, handle_of(function));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name)

@@ -23,13 +23,13 @@ CUresult module_find(struct route *route, CUmodule handle, struct module **modul
 CUresult library_find(CUlibrary handle, struct library **library);
 /* Loads it on the route's host, unless that has it. */
 CUresult library_send(const struct route *route, struct library *library);
-/* Forgets the variables of a module or a library. */
+/* Forgets the variables of a module or a library. It may wait, so not under the loader. */
 void variables_drop(uint64_t owner);
 
-/* These need the loader. The last drops it for a while. */
+/* These need the loader. The last two drop it for a while. */
 struct module *module_create(struct context *context);
 void module_destroy(struct module *module);
-CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *function);
+CUresult module_function(struct module *module, uint32_t index, bool loads, CUfunction *handle);
 CUresult library_module(const struct route *route, struct library *library, struct module **module);
 
 /* Forgets the modules of a context that is closed. */

@@ -15,6 +15,8 @@ struct host_locks {
 	pthread_mutex_t variables;
 	pthread_mutex_t settings; /* of functions */
 	pthread_mutex_t pairs;	  /* for its share of cross_host_queue()'s calls */
+	pthread_mutex_t graphs;
+	pthread_mutex_t log;
 };
 
 struct host {
@@ -26,6 +28,8 @@ struct host {
 	struct memo memo;
 	struct shared shared;
 	_Atomic unsigned int captures; /* going on in its streams */
+	long graph_count;	       /* these two need locks.graphs; see stream/graph_storage.h */
+	void *graph_storage;
 };
 
 struct device {

@@ -40,6 +40,7 @@ struct library {
 	struct device *home;	       /* on the first */
 	uint64_t asking;	       /* a bit for each host that a thread is asking about it */
 	unsigned int waiters;	       /* for a turn to ask */
+	_Atomic bool unloading;	       /* its handle is no longer valid */
 	bool has_variables;
 };
 
@@ -50,7 +51,8 @@ struct function {
 	struct module *module;
 	struct library *library;
 	_Atomic uint64_t hosts; /* a bit for each that knows a kernel's handle */
-	bool loaded;		/* a function's host was told to load it */
+	bool sent;		/* a function's host was told of it */
+	bool loaded;		/* and told to load it */
 	struct old_launch *old_launch;
 	_Atomic uint64_t accepted; /* its last launch's hash, which the memo may have forgotten */
 };

@@ -20,6 +20,7 @@ struct shared {
 	LIST_HEAD(, share) aliased_shares;
 	LIST_HEAD(, share) displaced; /* at another address than their originals */
 	_Atomic unsigned int share_count, displaced_count, aliased_count;
+	const struct share *coming; /* one that is being made; see share_allocation() */
 
 	/* exchange.c */
 	_Atomic uint64_t covered; /* work before this offset in the call stream has its bytes */

@@ -56,11 +56,11 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 		writes_prepare(allocation);
 		result = aliased_begin(allocation);
 	}
-	for_each_host(host) joints_meet(host, allocation);
+	for_each_host(host)
+		joints_meet(host, allocation);
 	if (allocation->kind == MEMORY_MANAGED)
 		return begin_managed(route->host, allocation);
-	for_each_host(host)
-	{
+	for_each_host(host) {
 		bool at_once = machine.shares_pinned || (allocation->kind == MEMORY_REGISTERED &&
 							 registrations_recall(allocation, host));
 

@@ -49,8 +49,7 @@ void shared_await(const struct allocation *allocation)
 	struct share share;
 
 	shared_await_context(allocation->context);
-	for_each_host(host)
-	{
+	for_each_host(host) {
 		if (!share_look_up(host, allocation->start, &share))
 			continue;
 		if (!host->captures)
@@ -116,14 +115,27 @@ static void lock_for_ending(struct host *host)
 	pthread_mutex_lock(&host->shared.twins.sending);
 }
 
+/* A host that has nothing to end is left alone, since it may be stuck with @twins.sending. */
+static bool has_share_at(struct shared *shared, uint64_t start)
+{
+	bool found;
+
+	pthread_mutex_lock(&shared->twins.lock);
+	found = share_find(&shared->by_address, start, 1) ||
+		(shared->coming && share_start(shared->coming) == start);
+	pthread_mutex_unlock(&shared->twins.lock);
+	return found;
+}
+
 void shared_end(const struct allocation *allocation)
 {
 	struct share_list taken = {};
 
-	for_each_host(host)
-	{
+	for_each_host(host) {
 		struct share *share;
 
+		if (!has_share_at(&host->shared, allocation->start))
+			continue;
 		lock_for_ending(host);
 		share = share_find(&host->shared.by_address, allocation->start, 1);
 		if (share)
@@ -140,13 +152,33 @@ static bool belongs(const struct share *share, bool managed, const struct contex
 	       (context ? share->context == context : share->owner == owner);
 }
 
+static bool has_share_of(struct shared *shared, bool managed, const struct context *context,
+			 uint64_t owner)
+{
+	const struct share *aliased;
+	const struct twin *twin;
+	bool found;
+
+	pthread_mutex_lock(&shared->twins.lock);
+	found = shared->coming && belongs(shared->coming, managed, context, owner);
+	TAILQ_FOREACH(twin, &shared->twins.list, others)
+		found |= belongs((const struct share *)twin, managed, context, owner);
+	LIST_FOREACH(aliased, &shared->aliased_shares, siblings)
+		found |= belongs(aliased, managed, context, owner);
+	pthread_mutex_unlock(&shared->twins.lock);
+	return found;
+}
+
 static void end_where(bool managed, const struct context *context, uint64_t owner, bool wait)
 {
 	struct share_list taken = {};
 
-	for_each_host(host)
-	{
+	for_each_host(host) {
 		struct shared *shared = &host->shared;
+
+		if (!(context && context->device->host == host) &&
+		    !has_share_of(shared, managed, context, owner))
+			continue;
 
 		/* A kernel that is left running may be waiting for a flag. */
 		shared_send(host);
@@ -178,22 +210,17 @@ void shared_end_host_memory(const struct context *context, bool wait)
 	end_where(false, context, 0, wait);
 }
 
-void shared_end_borrowed(void)
+void shared_end_borrowed(struct host *host)
 {
+	struct shared *shared = &host->shared;
 	struct share_list taken = {};
+	struct share *share;
 
-	for_each_host(host)
-	{
-		struct shared *shared = &host->shared;
-		struct share *share;
-
-		if (!shared->borrowed_count)
-			continue;
-		pthread_mutex_lock(&shared->twins.sending);
-		while (LIST_EMPTY(&shared->loans) &&
-		       (share = share_find(&shared->borrowed, 0, UINT64_MAX)))
-			take(share, &taken);
-		pthread_mutex_unlock(&shared->twins.sending);
-	}
+	if (!shared->borrowed_count)
+		return;
+	pthread_mutex_lock(&shared->twins.sending);
+	while (LIST_EMPTY(&shared->loans) && (share = share_find(&shared->borrowed, 0, UINT64_MAX)))
+		take(share, &taken);
+	pthread_mutex_unlock(&shared->twins.sending);
 	finish_all(&taken, NULL);
 }

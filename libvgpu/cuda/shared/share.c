@@ -157,12 +157,36 @@ struct share share_describe(struct host *host, const struct allocation *in, enum
 			       .owner = in->owner };
 }
 
-/* The allocation is looked up under the lock, so that it cannot be shared as it ends. */
+static void announce(struct shared *shared, const struct share *coming)
+{
+	pthread_mutex_lock(&shared->twins.lock);
+	shared->coming = coming;
+	pthread_mutex_unlock(&shared->twins.lock);
+}
+
+static CUresult make_twin(struct host *host, const struct allocation *in, struct share **share)
+{
+	struct share wanted =
+		share_describe(host, in, movable_begin(in, host) ? TWIN_MOVABLE : TWIN_AT_ADDRESS);
+	CUresult result = share_create(&wanted, in->start, share);
+
+	if (!result || in->kind != MEMORY_REGISTERED)
+		return result;
+
+	/* The worker uses that address itself. The device pointer can be another. */
+	wanted.place = TWIN_ANYWHERE;
+	return share_create(&wanted, in->start, share);
+}
+
+/*
+ * The allocation is looked up again once the share is announced. So if it is ending, either this
+ * sees that, or whoever ends it sees the share and waits for @twins.sending.
+ */
 CUresult share_allocation(struct host *host, uint64_t address, struct share **share)
 {
-	struct allocation in;
-	struct share wanted;
-	CUresult result;
+	struct allocation in, again;
+	CUresult result = CUDA_SUCCESS;
+	struct share coming;
 
 	*share = share_find(&host->shared.by_address, address, 1);
 	if (*share && (*share)->place == TWIN_ALIASED && !(*share)->mentioned) {
@@ -174,12 +198,10 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 	if (*share || !allocation_find(address, 1, &in) || !may_be_shared(&in, host))
 		return CUDA_SUCCESS;
 
-	wanted = share_describe(host, &in,
-				movable_begin(&in, host) ? TWIN_MOVABLE : TWIN_AT_ADDRESS);
-	result = share_create(&wanted, in.start, share);
-	if (!result || in.kind != MEMORY_REGISTERED)
-		return result;
-	/* The worker uses that address itself. The device pointer can be another. */
-	wanted.place = TWIN_ANYWHERE;
-	return share_create(&wanted, in.start, share);
+	coming = share_describe(host, &in, TWIN_AT_ADDRESS);
+	announce(&host->shared, &coming);
+	if (allocation_find(address, 1, &again) && again.id == in.id)
+		result = make_twin(host, &in, share);
+	announce(&host->shared, NULL);
+	return result;
 }

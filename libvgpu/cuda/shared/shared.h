@@ -75,8 +75,8 @@ CUresult shared_borrow(struct host *host, uint64_t address, uint64_t size, uint6
 uint64_t shared_lender_of(struct host *host, uint64_t on_device);
 /* Whether all of a range of the program's memory has been shared with @host, or borrowed. */
 bool shared_holds(struct host *host, struct slice range);
-/* No graph is left. If one is still running, its twins stay until the next time. */
-void shared_end_borrowed(void);
+/* @host has no graph left. If one is still running, its twins stay until the next time. */
+void shared_end_borrowed(struct host *host);
 
 /* The link. */
 

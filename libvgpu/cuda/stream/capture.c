@@ -15,9 +15,11 @@
 
 struct capture {
 	struct route route;
+	CUstream stream; /* as the worker knows it */
 	CUstreamCaptureMode mode;
 	pthread_t thread;
 	bool makes_graph;
+	uint64_t id; /* the list is in their order, newest first */
 	LIST_ENTRY(capture) others;
 };
 
@@ -35,43 +37,61 @@ static bool forbids(const struct capture *capture)
 		this_thread.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
+/* Replaces @found by the next older capture that forbids this thread's call. */
+static bool find_forbidding(struct capture *found)
+{
+	const struct capture *capture;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(capture, &captures, others)
+		if (capture->id < found->id && forbids(capture))
+			break;
+	if (capture)
+		*found = *capture;
+	pthread_mutex_unlock(&lock);
+	return capture;
+}
+
 CUresult capture_permits(void)
 {
 	CUresult result = CUDA_SUCCESS;
-	struct capture *capture;
 
 	if (likely(!capture_count))
 		return CUDA_SUCCESS;
 
-	pthread_mutex_lock(&lock);
-	LIST_FOREACH(capture, &captures, others) {
-		if (!forbids(capture))
-			continue;
+	for (struct capture capture = { .id = UINT64_MAX }; find_forbidding(&capture);) {
 		/* No mode allows a query of the stream itself, so this invalidates its capture. */
-		remote_cuStreamQuery(&capture->route, stream_remote(capture->route.stream));
+		remote_cuStreamQuery(&capture.route, capture.stream);
 		result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	}
-	pthread_mutex_unlock(&lock);
 	return result;
+}
+
+static struct capture *take_capture(const struct context *context, const struct stream *stream)
+{
+	struct capture *capture;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(capture, &captures, others)
+		if (capture->route.context == context || capture->route.stream == stream)
+			break;
+	if (capture) {
+		capture->route.host->captures--;
+		capture_count--;
+		LIST_REMOVE(capture, others);
+	}
+	pthread_mutex_unlock(&lock);
+	return capture;
 }
 
 void captures_forget(const struct context *context, const struct stream *stream)
 {
-	if (likely(!capture_count))
-		return;
+	struct capture *capture;
 
-	pthread_mutex_lock(&lock);
-	for (struct capture *capture = LIST_FIRST(&captures), *next; capture; capture = next) {
-		next = LIST_NEXT(capture, others);
-		if (capture->route.context != context && capture->route.stream != stream)
-			continue;
-		capture->route.host->captures--;
-		capture_count--;
-		graphs_count(-1);
-		LIST_REMOVE(capture, others);
+	while (capture_count && (capture = take_capture(context, stream))) {
+		graphs_count(capture->route.host, -1);
 		free(capture);
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
@@ -99,9 +119,10 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
 		return result;
 	}
 
-	*capture = (struct capture){ route, mode, pthread_self(), !graph, {} };
-	graphs_count(1);
+	*capture = (struct capture){ route, stream, mode, pthread_self(), !graph, 0, {} };
+	graphs_count(route.host, 1);
 	pthread_mutex_lock(&lock);
+	capture->id = unique_id();
 	LIST_INSERT_HEAD(&captures, capture, others);
 	capture_count++;
 	pthread_mutex_unlock(&lock);
@@ -153,7 +174,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 
 	result = remote_cuStreamEndCapture(&route, stream, &made);
 	if (made && capture.makes_graph)
-		graphs_count(1);
+		graphs_count(route.host, 1);
 	if (!result || !stream_is_capturing(&route))
 		captures_forget(NULL, route.stream);
 	if (graph)
@@ -182,7 +203,8 @@ static CUresult ask_info(const struct route *route, CUstream stream,
 	if (!result && (call.reply_size < sizeof(**info) ||
 			call.reply_size != sizeof(**info) + (*info)->count * edge_size))
 		result = CUDA_ERROR_UNKNOWN;
-	kept = result ? NULL : graph_keep(route->stream->object.handle, call.reply_size);
+	kept = result ? NULL
+		      : graph_keep(route->host, route->stream->object.handle, call.reply_size);
 	*info = kept ? memcpy(kept, call.reply, call.reply_size) : NULL;
 	free(call.reply);
 	return result ?: (kept ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);

@@ -26,6 +26,7 @@
 struct companion {
 	CUstream owner;
 	CUstream stream;
+	const struct host *host;
 	LIST_ENTRY(companion) others;
 };
 
@@ -64,15 +65,22 @@ static struct stream *find_companion(CUstream owner, const struct context *conte
 	return found;
 }
 
-/* Takes out one that has lost its owner, or its context. */
-static struct companion *take_orphan(void)
+/* It has lost its context, or is on @host and has lost its owner. Another host might not answer. */
+static bool is_orphan(const struct companion *companion, const struct host *host)
+{
+	const struct stream *stream = object_find(HANDLE_STREAM, companion->stream);
+
+	return !stream ||
+	       (companion->host == host && !object_find(HANDLE_STREAM, companion->owner));
+}
+
+static struct companion *take_orphan(const struct host *host)
 {
 	struct companion *each;
 
 	pthread_mutex_lock(&companions_lock);
 	LIST_FOREACH(each, &companions, others)
-		if (!object_find(HANDLE_STREAM, each->owner) ||
-		    !object_find(HANDLE_STREAM, each->stream))
+		if (is_orphan(each, host))
 			break;
 	if (each)
 		LIST_REMOVE(each, others);
@@ -85,7 +93,7 @@ static CUresult add_companion(CUstream owner, struct route *route)
 	struct companion *companion;
 	CUresult result;
 
-	while ((companion = take_orphan())) {
+	while ((companion = take_orphan(route->host))) {
 		cuStreamDestroy_v2(companion->stream);
 		free(companion);
 	}
@@ -99,6 +107,7 @@ static CUresult add_companion(CUstream owner, struct route *route)
 		return result;
 	}
 	companion->owner = owner;
+	companion->host = route->host;
 	route->stream = object_find(HANDLE_STREAM, companion->stream);
 	pthread_mutex_lock(&companions_lock);
 	LIST_INSERT_HEAD(&companions, companion, others);

@@ -12,10 +12,6 @@ struct kept {
 	void *memory;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static long live_count;
-static void *kept_tree;
-
 static int compare_handles(const void *left, const void *right)
 {
 	const struct kept *a = left, *b = right;
@@ -29,7 +25,7 @@ static void free_kept(void *kept)
 	free(kept);
 }
 
-void *graph_keep(uint64_t handle, size_t size)
+void *graph_keep(struct host *host, uint64_t handle, size_t size)
 {
 	struct kept *fresh = calloc(1, sizeof(*fresh)), **place;
 	void *memory = NULL;
@@ -38,8 +34,8 @@ void *graph_keep(uint64_t handle, size_t size)
 		return NULL;
 	fresh->handle = handle;
 
-	pthread_mutex_lock(&lock);
-	place = tsearch(fresh, &kept_tree, compare_handles);
+	pthread_mutex_lock(&host->locks.graphs);
+	place = tsearch(fresh, &host->graph_storage, compare_handles);
 	if (place && (!(*place)->memory || (*place)->size != size)) {
 		free((*place)->memory);
 		(*place)->memory = calloc(1, size + 1);
@@ -49,18 +45,18 @@ void *graph_keep(uint64_t handle, size_t size)
 		memory = (*place)->memory;
 	if (!place || *place != fresh)
 		free(fresh);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&host->locks.graphs);
 	return memory;
 }
 
-void graphs_count(int change)
+void graphs_count(struct host *host, int change)
 {
-	pthread_mutex_lock(&lock);
-	live_count += change;
-	if (!live_count) {
-		shared_end_borrowed();
-		tdestroy(kept_tree, free_kept);
-		kept_tree = NULL;
+	pthread_mutex_lock(&host->locks.graphs);
+	host->graph_count += change;
+	if (!host->graph_count) {
+		shared_end_borrowed(host);
+		tdestroy(host->graph_storage, free_kept);
+		host->graph_storage = NULL;
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&host->locks.graphs);
 }
