@@ -139,7 +139,7 @@ def test_conformance_and_random_programs(guest):
     attach_both(guest)
     run_cases(guest, *CASES)
     run_cases(guest, "across.large_boxes_leave_their_padding")
-    seeds = ["1", "5"]
+    seeds = ("1", "5")
     assert guest.must(patiently(RANDOM_PROGRAMS, "--patience", "300", *seeds), 900) == direct(seeds)
 
 
