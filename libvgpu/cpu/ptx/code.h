@@ -186,6 +186,7 @@ struct ptx_instance {
 
 #define for_all_lanes(lane) PTX_INDEPENDENT for (u32 lane = 0; (lane) < PTX_LANES; (lane)++)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @loop is a statement's head */
 #define PTX_DEFINE_OP(name, loop, result_type, a_type, b_type, c_type, expression)                 \
 	void name(void *out, const void *first, const void *second, const void *third,             \
 		  const struct ptx_insn *insn, u32 mask)                                           \
@@ -200,6 +201,7 @@ struct ptx_instance {
 		}                                                                                  \
 	}                                                                                          \
 	_Static_assert(sizeof(result_type) >= sizeof(u32), "a lane is 4 or 8 bytes")
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These define a ptx_compute_fn from an expression in a, b, c and arg. */
 #define PTX_MIXED_OP(name, result_type, a_type, b_type, c_type, expression)                        \
