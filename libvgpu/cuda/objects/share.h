@@ -31,7 +31,7 @@ struct shared {
 	pthread_cond_t mirror_woken;
 
 	/* aliased.c and remake.c */
-	_Atomic bool has_other_memory, has_joints_to_part;
+	_Atomic bool has_other_memory, has_aliased_to_part;
 	_Atomic unsigned int remaking; /* the link is treated as if there were twins */
 
 	/* end.c */

@@ -52,12 +52,12 @@ static bool is_other_memory(const struct allocation *allocation, void *host)
 	return !share_look_up(host, allocation->start, &share) || share.place != TWIN_ALIASED;
 }
 
-void joints_part(struct host *host)
+void aliased_part(struct host *host)
 {
 	struct shared *shared = &host->shared;
 	bool idle, stays = false;
 
-	if (likely(!shared->has_joints_to_part || !shared->has_other_memory))
+	if (likely(!shared->has_aliased_to_part || !shared->has_other_memory))
 		return;
 
 	pthread_mutex_lock(&shared->twins.sending);
@@ -67,7 +67,7 @@ void joints_part(struct host *host)
 		pthread_mutex_unlock(&shared->twins.sending);
 		return;
 	}
-	shared->has_joints_to_part = false;
+	shared->has_aliased_to_part = false;
 	shared->remaking++;
 	idle = any_must_part(shared) && host_await_idleness(host, PATIENCE_NS);
 	for (struct share *aliased = LIST_FIRST(&shared->aliased_shares), *next; aliased;
@@ -86,12 +86,12 @@ void joints_part(struct host *host)
 			host->connection.name);
 }
 
-void joints_meet(struct host *host, const struct allocation *allocation)
+void aliased_meet(struct host *host, const struct allocation *allocation)
 {
 	if (!host->connection.link->ops->aliased_map || !is_other_memory(allocation, host))
 		return;
 	pthread_mutex_lock(&host->shared.twins.sending);
 	host->shared.has_other_memory = true;
 	pthread_mutex_unlock(&host->shared.twins.sending);
-	joints_part(host);
+	aliased_part(host);
 }

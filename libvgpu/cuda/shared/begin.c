@@ -57,7 +57,7 @@ CUresult shared_begin(const struct route *route, const struct allocation *alloca
 		result = aliased_begin(allocation);
 	}
 	for_each_host(host)
-		joints_meet(host, allocation);
+		aliased_meet(host, allocation);
 	if (allocation->kind == MEMORY_MANAGED)
 		return begin_managed(route->host, allocation);
 	for_each_host(host) {

@@ -84,7 +84,7 @@ CUresult share_use(struct host *host, uint64_t address)
 	pthread_mutex_lock(&twins->sending);
 	result = share_allocation(host, address, &share);
 	pthread_mutex_unlock(&twins->sending);
-	joints_part(host);
+	aliased_part(host);
 	return result;
 }
 
@@ -175,8 +175,8 @@ CUresult shared_map_arguments(const struct route *route, const void *arguments, 
 	CUresult result = shared_map_named(route, arguments, size);
 
 	*copy = NULL;
-	if (unlikely(route->host->shared.has_joints_to_part))
-		joints_part(route->host);
+	if (unlikely(route->host->shared.has_aliased_to_part))
+		aliased_part(route->host);
 	if (result || likely(!route->host->shared.displaced_count))
 		return result;
 	*copy = malloc(size + 1);

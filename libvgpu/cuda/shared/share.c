@@ -193,7 +193,7 @@ CUresult share_allocation(struct host *host, uint64_t address, struct share **sh
 		pthread_mutex_lock(&host->shared.twins.lock);
 		(*share)->mentioned = true;
 		pthread_mutex_unlock(&host->shared.twins.lock);
-		host->shared.has_joints_to_part = true;
+		host->shared.has_aliased_to_part = true;
 	}
 	if (*share || !allocation_find(address, 1, &in) || !may_be_shared(&in, host))
 		return CUDA_SUCCESS;

@@ -37,9 +37,9 @@ CUresult share_hold_still(struct host *host, uint64_t address);
 /* aliased.c */
 CUresult aliased_begin(const struct allocation *pinned);
 /* For each new allocation. */
-void joints_meet(struct host *host, const struct allocation *allocation);
+void aliased_meet(struct host *host, const struct allocation *allocation);
 /* Gives twins to the aliased memory that kernels use, if the program has other memory to share. */
-void joints_part(struct host *host);
+void aliased_part(struct host *host);
 
 /* mention.c */
 /* Shares the allocation at @address if need be, for kernels to use. */

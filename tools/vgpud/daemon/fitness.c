@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -83,12 +82,21 @@ void fitness_follow_up(struct host *host)
 		start_retest(host);
 }
 
+static bool grades_differ(const struct self_test *one, const struct self_test *other)
+{
+	for (unsigned int i = 0; i < one->line_count; i++)
+		if (one->lines[i].grade != other->lines[i].grade)
+			return true;
+	return false;
+}
+
 static void take_retest(struct host *host)
 {
 	struct self_test *test = &host->self_test;
+	bool is_news = grades_differ(test, &retest->test);
 
-	if (memcmp(test, &retest->test, sizeof(*test))) {
-		*test = retest->test;
+	*test = retest->test;
+	if (is_news) {
 		vgpu_log_at(LOG_NOTICE, "the self-test has run again, and new workers go by that");
 		log_troubles(test);
 	}

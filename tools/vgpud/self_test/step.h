@@ -91,7 +91,7 @@ extern struct rig {
 void step_note(enum outcome outcome, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* These end the worker, since its context may be spoilt. */
 _Noreturn void step_wrong(const char *detail);
-_Noreturn void step_fail(CUresult result);
+_Noreturn void step_fail(CUresult error);
 void step_begin_call(const char *name);
 
 #define TRY(name, ...) (step_begin_call(#name), driver.name(__VA_ARGS__))
