@@ -74,7 +74,14 @@ def test_an_attached_gpu_is_measured_beside_its_hosts_echo(start_daemon):
 
 def test_a_driver_that_loses_bytes_is_caught(start_daemon, tmp_path):
     lossy = tmp_path / "lossy.so"
-    (tmp_path / "lossy.c").write_text("int cuMemcpyHtoDAsync_v2(void) { return 0; }\n")
+    # It keeps the single words of the daemon's self-test, which would refuse it otherwise.
+    (tmp_path / "lossy.c").write_text("""
+int cuMemcpyAsync(long to, long from, long size, void *stream);
+int cuMemcpyHtoDAsync_v2(long to, long from, long size, void *stream)
+{
+    return size == 4 ? cuMemcpyAsync(to, from, size, stream) : 0;
+}
+""")
     output(
         run("cc", "-shared", "-o", lossy, tmp_path / "lossy.c", "-Wl,--no-as-needed", NULL_DRIVER)
     )

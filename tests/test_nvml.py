@@ -114,7 +114,7 @@ def test_make_without_the_header_leaves_nvml_out_and_says_so():
     plan = output(run(*make, "NVML_HEADER=", f"B={BUILD}/never-built"))
     assert "left out libnvidia-ml.so.1" in plan
     assert "libvgpu/nvml/" not in plan
-    assert "worker/monitor.c" in plan
+    assert "worker/calls/monitor.c" in plan
 
 
 # Agreement with CUDA
