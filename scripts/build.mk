@@ -12,7 +12,7 @@ $(error missing: $(MISSING). "make demo" installs that; CUDA_HOME=FOLDER names a
 endif
 endif
 
-.PHONY: demo test test-differential test-hosts test-faults test-soak bench-hosts test-clients lint \
+.PHONY: demo check test test-differential test-hosts test-faults test-soak bench-hosts test-clients lint \
 	gpu-kit test-gpu-kit test-random test-llama
 
 demo:
@@ -25,6 +25,15 @@ test:
 	@$(SETUP) test
 	@$(MAKE) $(IN_PARALLEL) all test-programs gpu-kit
 	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(VENV)/pytest $(PYTEST_FLAGS)
+
+QUICK_TESTS := $(patsubst %,tests/test_%.py,unit ptx generator released library apps costs hosts shm \
+	limits fuzz config doctor sandbox versions) tests/test_conformance.py::test_through_a_link
+
+check:
+	@$(SETUP) test
+	@$(MAKE) $(IN_PARALLEL) --silent all test-programs lint-layers
+	VGPU_BUILD='$(B)' CUDA_HOME='$(CUDA_HOME)' $(VENV)/pytest --quiet $(QUICK_TESTS) \
+		-k 'not test_through_a_link or tcp' $(PYTEST_FLAGS)
 
 test-differential:
 	@$(SETUP) test
