@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/operation.h"
+#include "cuda/objects/registry.h"
 #include "entry_points.h"
 #include "host_links.h"
 #include "private/private.h"
@@ -21,6 +22,8 @@ static CUdriverProcAddressQueryResult look_up(const char *name, int version, int
 		bsearch(name, entry_points, entry_point_count, sizeof(*entry), compare_name);
 
 	*function = strcmp(name, CLIENT_LIBRARY_MARK) ? NULL : (void *)cuInit;
+	if (!strcmp(name, REGISTRY_LIST_NAME))
+		*function = (void *)registry_list;
 	if (!entry)
 		return CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 

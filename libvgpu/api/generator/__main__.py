@@ -32,7 +32,8 @@ def generate(calls: list[table.Call], toolkit: headers.Headers) -> dict[str, str
             ["cuda/call/route.h"], *(f"{marshal.stub_declaration(call)};\n" for call in numbered)
         ),
         "remote.c": source(
-            ["api/calls.h", "api/remote.h", "cuda/call/call.h"], *map(marshal.stub, numbered)
+            ["api/calls.h", "api/remote.h", "cuda/call/call.h", "cuda/call/record.h"],
+            *map(marshal.stub, numbered),
         ),
         "bodies.h": header([], exports.body_names(toolkit)),
         "bodies.c": source(

@@ -3,7 +3,7 @@
 
 import re
 
-from . import values
+from . import registry, values
 from .table import EFFECTS, Call
 from .values import HANDLES, MINTED, VISITED, Value
 
@@ -89,6 +89,7 @@ def stub(call: Call) -> str:
     results += [f"route_in(route, &reply.{v.name}, {v.visit});" for v in checked if v.returned]
     results += bounds(fixed, arrays)
     results += [f"if ({v.name})\n\t\t*{v.name} = reply.{v.name};" for v in fixed if v.returned]
+    results += registry.changes(call)
     return f"""
 {stub_declaration(call)}
 {{

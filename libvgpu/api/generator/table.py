@@ -11,7 +11,9 @@ CLASSES = {"local", "cached", "queued", "waited", "unsupported"}
 EFFECTS = {"syncs", "shows", "sets", "holds", "works"}
 FLAGS = EFFECTS | {"wrapped", "tells"}
 STAGES = {"check", "shared", "account"}
-PARAMETER_NOTE = re.compile(r"in|inout|optional|new|drop|null|address|\[.+]|(of|beside|as):.+")
+PARAMETER_NOTE = re.compile(
+    r"in|inout|optional|new|made|given|drop|null|address|\[.+]|(of|beside|as|made|ends):.+"
+)
 FIRST_NUMBER = 100
 REASONS = {
     "planned": "Not written yet.",

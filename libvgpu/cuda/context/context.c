@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
 #include "context.h"
+#include "cuda/call/record.h"
 #include "cuda/memory/memory.h"
 #include "cuda/module/module.h"
 #include "cuda/shared/shared.h"
@@ -22,30 +23,27 @@ CUresult context_open(struct context *context)
 						.green = context->green };
 	struct call call = { .number = OP_CONTEXT_OPEN,
 			     .request = { { &request, sizeof(request) } } };
+	struct route route = { .host = context->device->host };
+	struct array green = { .items = &request.green, .count = 1, .visit = visit_CUgreenCtx };
+	struct origin origin = { &route, &call, .uses = &green, .use_count = 1 };
 	CUresult result;
 
 	context->legacy_stream = stream_create_legacy(context);
 	if (!context->legacy_stream)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
-	result = call_wait(&(struct route){ .host = context->device->host }, &call);
+	result = registry_add((struct registry_entry){ .key = handle_key(request.context) }, true)
+			 ?: call_wait(&route, &call);
 	if (result) {
-		object_destroy(&context->legacy_stream->object);
+		registry_end(handle_key(request.context));
 		return result;
 	}
+	record_minted(&origin, request.context);
 	context->fault = CUDA_SUCCESS;
 	context->late_error = CUDA_SUCCESS;
 	fuse_fit(context);
 	context->open = true;
 	return CUDA_SUCCESS;
-}
-
-static void destroy_all(enum handle_kind kind, const struct context *context)
-{
-	struct object *object;
-
-	for (uint32_t cursor = 0; (object = object_next(kind, context, &cursor));)
-		object_destroy(object);
 }
 
 CUresult context_close(struct context *context, bool wait)
@@ -69,8 +67,7 @@ CUresult context_close(struct context *context, bool wait)
 
 	host_memory_drop(context, wait);
 	modules_drop(context);
-	destroy_all(HANDLE_STREAM, context);
-	destroy_all(HANDLE_EVENT, context);
+	registry_end(handle_key(request.context));
 	route.host->memo.epoch++;
 	context->id = unique_id();
 	return result;

@@ -2,6 +2,7 @@
 /* Sends the parameters of a graph's node, with what they point to, and brings them back. */
 #include "api/node.h"
 #include "cuda/call/call.h"
+#include "cuda/call/record.h"
 #include "cuda/copy/copy.h"
 #include "cuda/launch/launch.h"
 #include "cuda/memory/memop.h"
@@ -116,6 +117,21 @@ static CUresult prepare(struct node *node)
 	}
 }
 
+static CUresult enter(struct node *node, const struct call *call, CUgraphNode added)
+{
+	CUgraphNodeParams *parameters = &node->request.parameters;
+	struct array uses = { .items = parameters, .count = 1, .visit = visit_CUgraphNodeParams };
+	struct origin origin = { &node->route, call, node->arrays, NODE_ARRAYS, &uses, 1 };
+	uint64_t handle = (uintptr_t)added;
+
+	if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH &&
+	    parameters->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE)
+		registry_set_owner((uintptr_t)parameters->graph.graph, handle);
+	return record_given(&origin, HANDLE_NODE, handle, (uintptr_t)node->request.graph, true)
+		       ?: record_all_given(&origin, HANDLE_GRAPH, &node->arrays[NODE_BODIES],
+					   handle);
+}
+
 static CUresult send(struct node *node, const CUgraphNode *dependencies,
 		     const CUgraphEdgeData *edges, struct node_reply *reply, CUgraph *bodies)
 {
@@ -140,6 +156,8 @@ static CUresult send(struct node *node, const CUgraphNode *dependencies,
 	result = result ?:
 		 route_out(&node->route, parameters, visit_CUgraphNodeParams) ?:
 		 call_with_arrays(&node->route, &call, call_wait, node->arrays, NODE_ARRAYS);
+	if (!result && request->action == NODE_ADD)
+		result = enter(node, &call, reply->node);
 	free(node->packed_here);
 	free(node->mapped);
 	return result;

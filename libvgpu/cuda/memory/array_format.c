@@ -3,115 +3,36 @@
  * Copies that count an array's elements read so many times its format's size from the program. So
  * the format is the one that the program gave, whatever the host says later.
  */
-#include <search.h>
-
+#include "api/calls.h"
 #include "api/remote.h"
+#include "cuda/objects/registry.h"
 
 #define MAX_CHANNELS 4
-
-struct format {
-	const void *array; /* or a mipmapped one */
-	CUarray_format type;
-	unsigned int channels;
-	/* Of a mipmapped array: those of its levels that the program has asked for. */
-	const void **levels;
-	unsigned int level_count;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *formats;
-
-static int compare(const void *left, const void *right)
-{
-	uintptr_t a = (uintptr_t)((const struct format *)left)->array;
-	uintptr_t b = (uintptr_t)((const struct format *)right)->array;
-
-	return (a > b) - (a < b);
-}
-
-static struct format *find(const void *array)
-{
-	struct format **found = tfind(&(struct format){ .array = array }, &formats, compare);
-
-	return found ? *found : NULL;
-}
-
-static void erase(const void *array)
-{
-	struct format *format = find(array);
-
-	if (!format)
-		return;
-	tdelete(format, &formats, compare);
-	while (format->level_count)
-		erase(format->levels[--format->level_count]);
-	free(format->levels);
-	free(format);
-}
-
-static CUresult insert(const void *array, CUarray_format type, unsigned int channels)
-{
-	struct format *format = malloc(sizeof(*format));
-
-	erase(array);
-	if (format)
-		*format = (struct format){ .array = array, .type = type, .channels = channels };
-	if (format && tsearch(format, &formats, compare))
-		return CUDA_SUCCESS;
-	free(format);
-	return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-static CUresult remember(const void *array, CUarray_format type, unsigned int channels)
-{
-	CUresult result;
-
-	pthread_mutex_lock(&lock);
-	result = insert(array, type, channels);
-	pthread_mutex_unlock(&lock);
-	return result;
-}
-
-static CUresult remember_level(CUmipmappedArray mipmap, CUarray level)
-{
-	CUresult result = CUDA_SUCCESS;
-	struct format *parent;
-	const void **levels;
-
-	pthread_mutex_lock(&lock);
-	parent = find(mipmap);
-	if (parent && !find(level)) {
-		levels = reallocarray(parent->levels, parent->level_count + 1, sizeof(*levels));
-		if (levels) {
-			levels[parent->level_count++] = level;
-			parent->levels = levels;
-		}
-		result = levels ? insert(level, parent->type, parent->channels)
-				: CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	pthread_mutex_unlock(&lock);
-	return result;
-}
-
-static CUresult forget(const void *array)
-{
-	pthread_mutex_lock(&lock);
-	erase(array);
-	pthread_mutex_unlock(&lock);
-	return CUDA_SUCCESS;
-}
 
 /* That of a plane is the driver's choice, and only bounded. */
 static CUresult recall(CUarray array, CUarray_format *type, unsigned int *channels)
 {
-	const struct format *format;
+	struct entry_key key = handle_key((uintptr_t)array);
+	struct cuMipmappedArrayGetLevel_request level;
+	struct cuMipmappedArrayCreate_request mipmap;
+	struct cuArray3DCreate_v2_request deep;
+	struct cuArrayCreate_v2_request flat;
 
-	pthread_mutex_lock(&lock);
-	format = find(array);
-	if (format)
-		*type = format->type;
-	*channels = format ? format->channels : MIN(*channels, MAX_CHANNELS);
-	pthread_mutex_unlock(&lock);
+	if (registry_read(key, CALL_cuMipmappedArrayGetLevel, &level, sizeof(level)))
+		key = handle_key((uintptr_t)level.hMipmappedArray);
+
+	if (registry_read(key, CALL_cuArrayCreate_v2, &flat, sizeof(flat))) {
+		*type = flat.pAllocateArray.Format;
+		*channels = flat.pAllocateArray.NumChannels;
+	} else if (registry_read(key, CALL_cuArray3DCreate_v2, &deep, sizeof(deep))) {
+		*type = deep.pAllocateArray.Format;
+		*channels = deep.pAllocateArray.NumChannels;
+	} else if (registry_read(key, CALL_cuMipmappedArrayCreate, &mipmap, sizeof(mipmap))) {
+		*type = mipmap.pMipmappedArrayDesc.Format;
+		*channels = mipmap.pMipmappedArrayDesc.NumChannels;
+	} else {
+		*channels = MIN(*channels, MAX_CHANNELS);
+	}
 	return CUDA_SUCCESS;
 }
 
@@ -121,8 +42,7 @@ CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
 
 	return route_current(&route) ?:
 	       require(array && shape) ?:
-	       remote_cuArrayCreate_v2(&route, array, shape) ?:
-	       remember(*array, shape->Format, shape->NumChannels);
+	       remote_cuArrayCreate_v2(&route, array, shape);
 }
 
 CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
@@ -131,17 +51,15 @@ CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape
 
 	return route_current(&route) ?:
 	       require(array && shape) ?:
-	       remote_cuArray3DCreate_v2(&route, array, shape) ?:
-	       remember(*array, shape->Format, shape->NumChannels);
+	       remote_cuArray3DCreate_v2(&route, array, shape);
 }
 
 CUresult cuArrayDestroy(CUarray array)
 {
 	struct route route = {};
 
-	return route_named(&route, HANDLE_ARRAY, (uintptr_t)array) ?:
-	       remote_cuArrayDestroy(&route, array) ?:
-	       forget(array);
+	return route_named(&route, HANDLE_ARRAY, (uintptr_t)array)
+		       ?: remote_cuArrayDestroy(&route, array);
 }
 
 CUresult cuArrayGetDescriptor_v2(CUDA_ARRAY_DESCRIPTOR *shape, CUarray array)
@@ -171,17 +89,23 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *mipmap, const CUDA_ARRAY3D_DES
 
 	return route_current(&route) ?:
 	       require(mipmap && shape) ?:
-	       remote_cuMipmappedArrayCreate(&route, mipmap, shape, level_count) ?:
-	       remember(*mipmap, shape->Format, shape->NumChannels);
+	       remote_cuMipmappedArrayCreate(&route, mipmap, shape, level_count);
 }
 
 CUresult cuMipmappedArrayDestroy(CUmipmappedArray mipmap)
 {
 	struct route route = {};
 
-	return route_named(&route, HANDLE_MIPMAP, (uintptr_t)mipmap) ?:
-	       remote_cuMipmappedArrayDestroy(&route, mipmap) ?:
-	       forget(mipmap);
+	return route_named(&route, HANDLE_MIPMAP, (uintptr_t)mipmap)
+		       ?: remote_cuMipmappedArrayDestroy(&route, mipmap);
+}
+
+/* Another array would keep its own record, and so its own format. */
+static CUresult check_level(CUmipmappedArray mipmap, CUarray level)
+{
+	uint64_t owner = registry_find(handle_key((uintptr_t)level)).owner;
+
+	return owner == (uintptr_t)mipmap ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
 CUresult cuMipmappedArrayGetLevel(CUarray *array, CUmipmappedArray mipmap, unsigned int level)
@@ -191,5 +115,5 @@ CUresult cuMipmappedArrayGetLevel(CUarray *array, CUmipmappedArray mipmap, unsig
 	return route_named(&route, HANDLE_MIPMAP, (uintptr_t)mipmap) ?:
 	       require(array) ?:
 	       remote_cuMipmappedArrayGetLevel(&route, array, mipmap, level) ?:
-	       remember_level(mipmap, *array);
+	       check_level(mipmap, *array);
 }

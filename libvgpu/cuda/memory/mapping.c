@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Device addresses that are not allocations: reservations, and memory of other processes. */
+#include "api/calls.h"
 #include "api/remote.h"
 #include "cuda/objects/address.h"
+#include "cuda/objects/registry.h"
 #include "memory.h"
 
 static struct device *any_device(const struct route *route)
@@ -41,6 +43,38 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	struct route route = {};
 
 	return library_ready() ?: require(handle && properties) ?: route_new_memory(&route, &properties->location, properties->type) ?: remote_cuMemCreate(&route, handle, size, properties, flags);
+}
+
+/* Physical memory lasts while it is mapped, though the program may have released it. */
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+		  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+	struct route route = {};
+	CUresult result = route_address(&route, address) ?:
+			  route_named(&route, HANDLE_PHYSICAL, handle) ?:
+			  remote_cuMemMap(&route, address, size, offset, handle, flags);
+
+	if (!result)
+		registry_count(handle_key(handle), 1);
+	return result;
+}
+
+/* One call may end several mappings. */
+CUresult cuMemUnmap(CUdeviceptr address, size_t size)
+{
+	struct entry_key key = { .kind = ENTRY_MAPPING, .id = address };
+	struct cuMemMap_request mapped;
+	struct route route = {};
+	CUresult result =
+		route_address(&route, address) ?: remote_cuMemUnmap(&route, address, size);
+
+	while (!result && key.id - address < size &&
+	       registry_read(key, CALL_cuMemMap, &mapped, sizeof(mapped))) {
+		registry_count(key, -1);
+		registry_count(handle_key(mapped.handle), -1);
+		key.id += mapped.size;
+	}
+	return result;
 }
 
 /* Forgets a range before the host can hand it out again, and restores it if the host refuses. */

@@ -8,12 +8,16 @@
 #include "cuda/util/names.h"
 #include "memory.h"
 
-static CUresult note(const struct route *route, CUdeviceptr address, size_t size)
+static CUresult note(const struct route *route, CUdeviceptr address, size_t size, CUmemoryPool pool)
 {
-	bool captured = stream_is_capturing(route);
-	CUresult result = size ? memory_adopt(route->context->device, address, size,
-					      captured ? MEMORY_OF_GRAPH : MEMORY_POOLED)
-			       : CUDA_SUCCESS;
+	struct allocation allocation = {
+		.start = address,
+		.size = size,
+		.kind = stream_is_capturing(route) ? MEMORY_OF_GRAPH : MEMORY_POOLED,
+		.device = route->context->device,
+		.pool = (uintptr_t)pool,
+	};
+	CUresult result = size ? memory_record(allocation) : CUDA_SUCCESS;
 
 	if (result)
 		remote_cuMemFreeAsync(route, address, stream_remote(route->stream));
@@ -27,7 +31,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 	return route_stream(&route, &stream) ?:
 	       require(address) ?:
 	       remote_cuMemAllocAsync(&route, address, size, stream) ?:
-	       note(&route, *address, size);
+	       note(&route, *address, size, NULL);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
@@ -38,7 +42,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool
 	return route_stream(&route, &stream) ?:
 	       require(address && pool) ?:
 	       remote_cuMemAllocFromPoolAsync(&route, address, size, pool, stream) ?:
-	       note(&route, *address, size);
+	       note(&route, *address, size, pool);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "cuda/call/call.h"
+#include "cuda/call/record.h"
 #include "cuda/transport/transfer.h"
 #include "cuda/util/names.h"
 #include "jit.h"
@@ -73,6 +74,19 @@ static bool write_outputs(struct jit_job *job, size_t reply_size, uint64_t ns)
 	return true;
 }
 
+/* Without the image, which is the program's. */
+static CUresult record(const struct route *route, const struct jit_job *job, struct call *call)
+{
+	struct origin origin = { .route = route, .call = call };
+
+	call->request[3] = (struct iovec){};
+	if (job->operation == OP_LOAD)
+		record_minted(&origin, job->request.handle);
+	else if (job->request.link_step == LINK_CREATE)
+		return record_given(&origin, HANDLE_LINK, (uintptr_t)job->reply->link, 0, true);
+	return CUDA_SUCCESS;
+}
+
 CUresult jit_run(const struct route *route, struct jit_job *job)
 {
 	struct load_request *request = &job->request;
@@ -107,5 +121,5 @@ CUresult jit_run(const struct route *route, struct jit_job *job)
 	job->reply = call.reply;
 	if (!write_outputs(job, call.reply_size, vgpu_now_ns() - start))
 		return result ?: CUDA_ERROR_UNKNOWN;
-	return result;
+	return result ?: record(route, job, &call);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A library belongs to no context. It goes to one host at once, and to others when they need it. */
 #include "api/remote.h"
+#include "cuda/objects/registry.h"
 #include "cuda/util/names.h"
 #include "module.h"
 
@@ -257,6 +258,7 @@ static CUresult get_kernel(struct library *library, uint32_t index, CUkernel *ha
 			return CUDA_ERROR_OUT_OF_MEMORY;
 		kernel->signature = &library->program->signatures[index];
 		kernel->library = library;
+		registry_set_owner(kernel->object.handle, library->object.handle);
 		library->kernels[index] = kernel;
 	}
 	return give(handle, handle_of(library->kernels[index]));

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The linker runs on the host of the current context. */
+#include "cuda/objects/registry.h"
 #include "cuda/util/file.h"
 #include "jit.h"
 #include "link_check.h"
@@ -9,11 +10,16 @@ struct link {
 	struct jit jit; /* where the logs go at each step */
 	struct link_inputs inputs;
 	void *output;
-	LIST_ENTRY(link) others;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, link) links;
+static void release(const struct registry_entry *entry)
+{
+	struct link *link = entry->data;
+
+	link_inputs_free(&link->inputs);
+	free(link->output);
+	free(link);
+}
 
 static CUresult find(struct route *route, CUlinkState handle, struct link **link)
 {
@@ -21,11 +27,7 @@ static CUresult find(struct route *route, CUlinkState handle, struct link **link
 
 	if (result)
 		return result;
-	pthread_mutex_lock(&lock);
-	LIST_FOREACH(*link, &links, others)
-		if ((*link)->handle == handle)
-			break;
-	pthread_mutex_unlock(&lock);
+	*link = registry_find(handle_key((uintptr_t)handle)).data;
 	return *link ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
@@ -51,14 +53,16 @@ CUresult cuLinkCreate_v2(unsigned int count, CUjit_option *options, void **value
 			  (link ? jit_read(&link->jit, count, options, values) : CUDA_ERROR_OUT_OF_MEMORY) ?:
 			  take_step(&route, link, LINK_CREATE, &job);
 
-	if (result) {
-		free(link);
-	} else {
-		*created = link->handle = job.reply->link;
-		pthread_mutex_lock(&lock);
-		LIST_INSERT_HEAD(&links, link, others);
-		pthread_mutex_unlock(&lock);
+	if (!result) {
+		struct registry_entry entry = { .key = handle_key((uintptr_t)job.reply->link),
+						.data = link,
+						.release = release };
+
+		link->handle = job.reply->link;
+		result = registry_add(entry, false) ?: give(created, link->handle);
 	}
+	if (result)
+		free(link);
 	free(job.reply);
 	return result;
 }
@@ -134,12 +138,6 @@ CUresult cuLinkDestroy(CUlinkState handle)
 	link->jit = (struct jit){};
 	result = take_step(&route, link, LINK_DESTROY, &job);
 	free(job.reply);
-
-	pthread_mutex_lock(&lock);
-	LIST_REMOVE(link, others);
-	pthread_mutex_unlock(&lock);
-	link_inputs_free(&link->inputs);
-	free(link->output);
-	free(link);
+	registry_end(handle_key((uintptr_t)handle));
 	return result;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "api/remote.h"
 #include "cuda/call/call.h"
+#include "cuda/call/record.h"
 #include "cuda/shared/shared.h"
 #include "module.h"
 
@@ -142,6 +143,8 @@ static CUresult send_function(struct function *function, bool loads)
 
 	pthread_mutex_unlock(&loader);
 	result = result ?: call_queue(&route, &call);
+	if (!result)
+		record_minted(&(struct origin){ .route = &route, .call = &call }, request.function);
 	free(name);
 	pthread_mutex_lock(&loader);
 	if (result || function->object.handle != request.function)
@@ -160,6 +163,7 @@ static struct function *new_function(struct module *module, uint32_t index)
 	if (function) {
 		function->signature = &module->program->signatures[index];
 		function->module = module;
+		registry_set_owner(function->object.handle, module->object.handle);
 	}
 	return function;
 }

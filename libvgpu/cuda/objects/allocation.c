@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <search.h>
+#include <string.h>
 
 #include "allocation.h"
+#include "api/operation.h"
 #include "base/order.h"
 #include "context.h"
+#include "registry.h"
 
 struct node {
 	struct allocation allocation;
@@ -31,8 +34,37 @@ static struct node *look_up(uint64_t start, uint64_t size)
 	return node ? *node : NULL;
 }
 
+static struct entry_key key_of(const struct allocation *allocation)
+{
+	return (struct entry_key){ ENTRY_MEMORY, allocation->start, allocation->device->host };
+}
+
+static CUresult enter(const struct allocation *allocation)
+{
+	struct memory_request made = { .size = allocation->size,
+				       .kind = allocation->kind,
+				       .flags = allocation->flags,
+				       .device = allocation->device->ordinal };
+	struct registry_entry entry = { .key = key_of(allocation), .owner = allocation->owner };
+
+	/* These are only the addresses of a node and of an import, which have entries. */
+	if (allocation->kind == MEMORY_OF_GRAPH || allocation->kind == MEMORY_IMPORTED)
+		return CUDA_SUCCESS;
+	if (!entry.owner && allocation->context)
+		entry.owner = allocation->context->object.handle;
+	entry.record = record_create(OP_ALLOCATE, sizeof(made));
+	if (!entry.record ||
+	    (allocation->pool && !record_add_dependency(entry.record, allocation->pool))) {
+		record_free(entry.record);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	memcpy(entry.record->request, &made, sizeof(made));
+	return registry_add(entry, true);
+}
+
 static void erase(struct node *node)
 {
+	registry_end(key_of(&node->allocation));
 	tdelete(node, &tree, compare);
 	LIST_REMOVE(node, others);
 	free(node);
@@ -73,6 +105,9 @@ CUresult allocation_add(struct allocation allocation)
 		LIST_INSERT_HEAD(&nodes, node, others);
 		lowest = MIN(lowest, allocation.start);
 		highest = MAX(highest, allocation.start + allocation.size);
+		result = enter(&node->allocation);
+		if (result)
+			erase(node);
 	} else {
 		result = place ? CUDA_ERROR_ALREADY_MAPPED : CUDA_ERROR_OUT_OF_MEMORY;
 		free(node);

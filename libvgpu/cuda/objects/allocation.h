@@ -34,7 +34,16 @@ struct allocation {
 	struct device *device;
 	struct context *context; /* NULL for what outlives contexts */
 	uint64_t owner;		 /* of a variable: the handle of its module or library */
+	uint64_t pool;		 /* the handle of one that the program named */
 	uint64_t id;
+};
+
+/* Several calls make memory, some of them locally. All have this record, as OP_ALLOCATE. */
+struct memory_request {
+	uint64_t size;
+	uint32_t kind;
+	uint32_t flags;
+	CUdevice device;
 };
 
 static inline bool is_on_device(enum memory_kind kind)

@@ -25,6 +25,7 @@ struct object {
 		(type *)object_create(kind, context);                                              \
 	})
 struct object *object_create(enum handle_kind kind, struct context *context);
+/* Ends it and all that it owns; see registry.h. */
 void object_destroy(struct object *object);
 
 /* NULL unless @handle is a live object of this kind. */

@@ -87,19 +87,3 @@ CUresult host_function_capture(const struct route *route, CUhostFn function, voi
 				    &(struct call){ .number = OP_HOST_FUNCTION,
 						    .request = { { &request, sizeof(request) } } });
 }
-
-CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy,
-			    unsigned int references, unsigned int flags)
-{
-	struct host_function_request request = { .references = references, .flags = flags };
-	struct call call = { .number = OP_HOST_FUNCTION,
-			     .request = { { &request, sizeof(request) } },
-			     .reply = object,
-			     .reply_size = sizeof(*object) };
-	struct route route = {};
-
-	return route_location(&route, NULL) ?:
-	       require(object) ?:
-	       host_function_number(route.host, destroy, data, &request.function) ?:
-	       call_wait(&route, &call);
-}
