@@ -340,7 +340,7 @@ class Blocking(Gpu):
                 sent.append(count)
 
         for _ in range(2):
-            threading.Thread(target=fill).start()
+            threading.Thread(target=fill, name="fill").start()
         seen = 0
         while not seen or seen < len(sent):
             seen = len(sent)
@@ -374,6 +374,10 @@ def stopped_in_each() -> None:
             assert not stuck.done(), (name, stuck.result())
             ask(f"continue_{name}")
             stuck.result()
+            # Or they could fill the ring for the next call, before its own threads have begun.
+            for filling in threading.enumerate():
+                if filling.name == "fill":
+                    filling.join()
 
 
 def slow_destructor() -> None:

@@ -43,6 +43,8 @@ def footprint_when_idle(daemon):
     pid = daemon.process.pid
     children = Path(f"/proc/{pid}/task/{pid}/children")
     wait_for(lambda: not children.read_text(), "the workers to end")
+    # It lets go of a worker's page just after it has collected it.
+    wait_for(lambda: "State:\tS" in Path(f"/proc/{pid}/status").read_text(), "the daemon to rest")
     return (*memory_of(pid), descriptors_of(pid))
 
 
