@@ -81,7 +81,7 @@ struct worker {
 	unsigned int batches; /* in the group that is still open */
 	LIST_HEAD(, vgpu_region) windows;
 	uint64_t moves_posted;
-	uint64_t moves_done; /* a send queue completes in order */
+	uint64_t moves_done; /* they complete in order: see can_move() */
 };
 
 struct batch {
@@ -348,19 +348,21 @@ static int worker_sleep(struct vgpu_ring *ring, enum vgpu_ring_need need)
 	return lock_and_wait(worker_of(&ring->link), ring_has, need);
 }
 
+static bool is_iwarp(const struct worker *worker)
+{
+	return worker->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+/* Soft-iWARP completes a write ahead of an earlier read, which would then pass for done. */
 static bool can_move(struct worker *worker, uint64_t unused)
 {
-	return worker->moves_posted - worker->moves_done < worker->sends.window_wrs;
+	return worker->moves_posted - worker->moves_done <
+	       (is_iwarp(worker) ? 1 : worker->sends.window_wrs);
 }
 
 static bool is_moved(struct worker *worker, uint64_t ticket)
 {
 	return worker->moves_done >= ticket;
-}
-
-static bool is_iwarp(const struct worker *worker)
-{
-	return worker->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 /* For memory that this end reads into. On iWARP, the answer to a read comes as a write. */
