@@ -177,10 +177,16 @@ def test_a_watcher_holds_nothing_of_the_programs(daemon):
 @pytest.mark.parametrize("is_subreaper", [0, 1])
 def test_a_program_sees_no_child(daemon, is_subreaper):
     script = f"""
-import ctypes, os, signal
+import contextlib, ctypes, os, signal
 ctypes.CDLL(None).prctl(36, {is_subreaper})  # PR_SET_CHILD_SUBREAPER
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
 assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+# A thread starts the watcher, through a process that only __WALL sees, and then closes its page.
+def is_page(fd):
+    with contextlib.suppress(FileNotFoundError):
+        return "vgpu-watcher" in os.readlink(f"/proc/self/fd/{{fd}}")
+while any(map(is_page, os.listdir("/proc/self/fd"))):
+    pass
 try:
     print(os.waitpid(-1, os.WNOHANG | 0x40000000))  # __WALL
 except ChildProcessError:
