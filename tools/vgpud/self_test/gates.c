@@ -45,7 +45,7 @@ static void *take_turns(void *argument)
 	return NULL;
 }
 
-static void pass_a_gate(void)
+void step_gates(void)
 {
 	struct turns turns;
 	pthread_t thread;
@@ -73,11 +73,6 @@ static void pass_a_gate(void)
 		step_wrong("a stream went through a gate that was shut");
 }
 
-void step_gates(void)
-{
-	pass_a_gate();
-}
-
 void step_host_gates(void)
 {
 	if (rig.round->results[STEP_GATES].outcome == PASSED) {
@@ -85,5 +80,5 @@ void step_host_gates(void)
 		return;
 	}
 	findings.needs_host_gates = true;
-	pass_a_gate();
+	step_gates();
 }
